@@ -1,0 +1,4 @@
+# A rough score at the end.
+episodes: 16
+interval: null
+final_video: false

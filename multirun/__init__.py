@@ -1,0 +1,1 @@
+"""Named sweeps. Installed as `experiments.sweeps`."""

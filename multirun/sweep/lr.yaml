@@ -1,0 +1,6 @@
+# @package _global_
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      ++optim.lr: 3e-4,1e-3,3e-3,1e-2

@@ -1,0 +1,1 @@
+"""Networks and learners in PyTorch. Config modules here import without torch."""

@@ -1,0 +1,133 @@
+"""An env's batch as networks read it. Made once per step on the host, then stored as it is."""
+
+from collections.abc import Collection
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from agents.ragged import Array, Column
+from envs.batch import Batch, Bools, Choice, Entities, Floats, Ints, Places
+from envs.jit import array_jit
+from envs.spaces import Categorical, Spaces
+
+GLOBAL_TYPE = "__global__"
+
+
+class TokenRows(NamedTuple, Generic[Array]):
+    """Each frame's entities, then one more token if there is a global action to take."""
+
+    counts: Array  # [B]
+    features: Array  # [N, F] in the columns of `token_features`
+    kinds: Array  # [N]
+    visible: Array | None  # [N]
+
+
+class Decisions(NamedTuple, Generic[Array]):
+    """The decisions that frames ask for on one action. Positions count among the read tokens."""
+
+    actors: Column[Array]  # positions
+    targets: Column[Array] | None  # positions, for select-entity
+    allowed: Column[Array] | None  # [actors, labels]; for select-entity [pairs] and never None
+
+
+class Frames(NamedTuple, Generic[Array]):
+    """B frames, as a tree in the sense of `agents.ragged`."""
+
+    tokens: TokenRows[Array]
+    # Positions of the tokens that reach the heads: actors, targets and hidden entities, or all
+    # tokens of a frame that has no actor or target.
+    read: Column[Array]
+    # How many pairs the queries "tokens" or "read" form with all tokens, as rows of no width.
+    pairs: dict[str, Column[Array]]
+    decisions: dict[str, Decisions[Array]]
+
+
+def token_features(spaces: Spaces) -> dict[str, tuple[str | None, ...]]:
+    """For each type of token its columns: own features, unused ones, then the global features."""
+    types = dict(spaces.entities)
+    if _has_global_token(spaces):
+        types[GLOBAL_TYPE] = ()
+    return {
+        name: (*own, *[None] * (spaces.width - len(own)), *spaces.global_features)
+        for name, own in types.items()
+    }
+
+
+def frames_of(batch: Batch, spaces: Spaces, queries: Collection[str]) -> Frames[np.ndarray]:
+    """Lay out a batch. `queries` names the entries of `Frames.pairs` that the network needs."""
+    tokens = _tokens(batch.entities, batch.global_features, spaces)
+    choices = {name: batch.choices[name] for name in spaces.actions}
+    for name, space in spaces.actions.items():
+        if isinstance(space, Categorical) and space.is_global:
+            counts = choices[name].actors.counts
+            last = Places(counts, np.repeat(tokens.counts - 1, counts))
+            choices[name] = choices[name]._replace(actors=last)
+
+    wanted = np.zeros(len(tokens.kinds), np.bool_)
+    rows = {}
+    for name, choice in choices.items():
+        for role, places in enumerate((choice.actors, choice.targets)):
+            if places is not None:
+                rows[name, role] = _mark(wanted, tokens.counts, *places)
+    read_counts, read_positions, ranks = _read(tokens.counts, wanted, tokens.visible)
+
+    def decisions(name: str, choice: Choice) -> Decisions[np.ndarray]:
+        counts, allowed = choice.actors.counts, choice.allowed
+        actors = Column(counts, ranks[rows[name, 0]])
+        if choice.targets is None:
+            return Decisions(actors, None, None if allowed is None else Column(counts, allowed))
+        options = counts * choice.targets.counts
+        allowed = np.ones(options.sum(), np.bool_) if allowed is None else allowed
+        targets = Column(choice.targets.counts, ranks[rows[name, 1]])
+        return Decisions(actors, targets, Column(options, allowed))
+
+    asking = {"tokens": tokens.counts, "read": read_counts}
+    pairs = {name: asking[name] * tokens.counts for name in queries}
+    return Frames(
+        tokens,
+        Column(read_counts, read_positions),
+        {name: Column(n, np.empty((n.sum(), 0), np.bool_)) for name, n in pairs.items()},
+        {name: decisions(name, choice) for name, choice in choices.items()},
+    )
+
+
+def _has_global_token(spaces: Spaces) -> bool:
+    return any(isinstance(a, Categorical) and a.is_global for a in spaces.actions.values())
+
+
+def _tokens(entities: Entities, global_features: Floats, spaces: Spaces) -> TokenRows[np.ndarray]:
+    counts, features, kinds, visible = entities
+    if _has_global_token(spaces):
+        ends = counts.cumsum()
+        features = np.insert(features, ends, 0, axis=0)
+        kinds = np.insert(kinds, ends, len(spaces.entities))
+        visible = None if visible is None else np.insert(visible, ends, True)
+        counts = counts + 1
+    if spaces.global_features:
+        features = np.concatenate([features, np.repeat(global_features, counts, axis=0)], axis=1)
+    return TokenRows(counts, features, kinds, visible)
+
+
+@array_jit
+def _mark(wanted: Bools, token_counts: Ints, counts: Ints, positions: Ints) -> Ints:
+    """Set `wanted` at some places, and return their rows."""
+    rows = np.repeat(token_counts.cumsum() - token_counts, counts) + positions
+    wanted[rows] = True
+    return rows
+
+
+@array_jit
+def _read(counts: Ints, wanted: Bools, visible: Bools | None) -> tuple[Ints, Ints, Ints]:
+    """The counts and positions of the read tokens, and each one's rank among those of its frame."""
+    found = np.zeros_like(counts)
+    positions, ranks = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64)
+    start = filled = 0
+    for frame, count in enumerate(counts):
+        read_all = not wanted[start : start + count].any()
+        for row in range(start, start + count):
+            if read_all or wanted[row] or (visible is not None and not visible[row]):
+                positions[filled], ranks[row] = row - start, found[frame]
+                found[frame] += 1
+                filled += 1
+        start += count
+    return found, positions[:filled].copy(), ranks

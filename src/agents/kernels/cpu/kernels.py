@@ -1,0 +1,12 @@
+"""The CPU's kernels."""
+
+from agents.kernels.cpu import attention, layers
+from agents.kernels.fused import Fused
+from agents.kernels.interface import Kernels
+
+KERNELS = Kernels(
+    attend=Fused(attention.forward, attention.backward),
+    embed=Fused(layers.embed_forward, layers.embed_backward),
+    layer_norm=Fused(layers.norm_forward, layers.norm_backward),
+    gelu=Fused(layers.gelu_forward, layers.gelu_backward),
+)

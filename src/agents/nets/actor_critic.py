@@ -1,0 +1,100 @@
+"""An encoder with a head for each action and one for the value."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from agents.compute import Compute
+from agents.distributions import Distribution
+from agents.frames import Frames, frames_of
+from agents.nets.config import NetConfig
+from agents.nets.dropout import Dropout
+from agents.nets.encoder import Context, Encoder
+from agents.nets.heads import head_for
+from agents.nets.normaliser import Normaliser
+from agents.nets.roguenet import RogueNet
+from agents.segments import Segments
+from envs.batch import Batch
+from envs.spaces import Spaces
+
+
+class Prediction(NamedTuple):
+    """What the network makes of B frames."""
+
+    actions: dict[str, Distribution]
+    value: Tensor  # [B]
+
+
+class ActorCritic(nn.Module):
+    """With `value_config`, a second encoder serves the value alone."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        config: NetConfig,
+        value_config: NetConfig | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.spaces, self.config, self.value_config = spaces, config, value_config
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.encoder: Encoder = RogueNet(config, spaces)
+            self.heads = nn.ModuleList(
+                head_for(space, self.encoder.width, config.d_qk)
+                for space in spaces.actions.values()
+            )
+            self.value_encoder: Encoder | None = value_config and RogueNet(value_config, spaces)
+            self.value = nn.Linear((self.value_encoder or self.encoder).width, 1)
+        nn.init.zeros_(self.value.weight)
+        nn.init.zeros_(self.value.bias)
+        self.encoders = [self.encoder] + ([self.value_encoder] if self.value_encoder else [])
+        self._normalisers = [m for m in self.modules() if isinstance(m, Normaliser)]
+        self._queries = sorted({who for encoder in self.encoders for who in encoder.queries})
+
+    def prepare(self, batch: Batch) -> tuple[Frames[np.ndarray], np.ndarray]:
+        """A batch as frames, and the load of each."""
+        frames = frames_of(batch, self.spaces, self._queries)
+        return frames, np.sum([encoder.load(frames) for encoder in self.encoders], axis=0)
+
+    def forward(
+        self, frames: Frames[Tensor], compute: Compute, dropout_key: Tensor | None = None
+    ) -> Prediction:
+        """Only a `dropout_key` turns dropout on."""
+        context = _context(frames, compute, dropout_key)
+        with compute.autocast():
+            rows, summary = self.encoder(context)
+            if self.value_encoder:
+                summary = self.value_encoder(context).summary
+        actions = {
+            name: head(rows, context.read, frames.decisions[name])
+            for name, head in zip(self.spaces.actions, self.heads, strict=True)
+        }
+        return Prediction(actions, self.value(summary).squeeze(1))
+
+    def measure(self, frames: Frames[Tensor], compute: Compute) -> Tensor:
+        """What the normalisers would learn from these frames, flat. Measures add up."""
+        context = _context(frames, compute, None)
+        found = {k: v for encoder in self.encoders for k, v in encoder.measure(context).items()}
+        return torch.cat([found[normaliser].flatten() for normaliser in self._normalisers])
+
+    def absorb(self, measured: Tensor) -> None:
+        """Update the normalisers. Nothing else does, so acting and learning see the same inputs."""
+        sizes = [normaliser.moments.numel() for normaliser in self._normalisers]
+        for normaliser, own in zip(self._normalisers, measured.split(sizes), strict=True):
+            normaliser.absorb(own.view_as(normaliser.moments))
+
+    def parts(self) -> list[list[nn.Parameter]]:
+        """The parameters of each network that learns, and is clipped, by itself."""
+        policy = [*self.encoder.parameters(), *self.heads.parameters()]
+        if self.value_encoder is None:
+            return [[*policy, *self.value.parameters()]]
+        return [policy, [*self.value_encoder.parameters(), *self.value.parameters()]]
+
+
+def _context(frames: Frames[Tensor], compute: Compute, dropout_key: Tensor | None) -> Context:
+    tokens = Segments(frames.tokens.counts, len(frames.tokens.kinds))
+    read = Segments(frames.read.counts, len(frames.read.values))
+    return Context(frames, tokens, read, compute.kernels, Dropout(dropout_key))

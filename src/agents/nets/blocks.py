@@ -1,0 +1,109 @@
+"""The layers of RogueNet."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from agents.kernels.interface import Activation, Attention, Norm, Pattern
+from agents.nets.config import NetConfig
+from agents.nets.encoder import Context
+from agents.nets.relpos import GATES, RelativePositions
+from agents.segments import Segments
+
+
+class Queries(NamedTuple):
+    """The tokens that a block computes. It reads all tokens."""
+
+    by_frame: Segments
+    rows: Tensor | None  # among all tokens; None for all
+    pattern: Pattern | None  # for attention
+
+    def of(self, values: Tensor) -> Tensor:
+        """[N, ...] to [Q, ...]."""
+        return values if self.rows is None else values.index_select(0, self.rows)
+
+
+class SelfAttention(nn.Module):
+    """Attention among the tokens of each frame."""
+
+    def __init__(self, config: NetConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.query, self.key, self.value, self.output = (
+            nn.Linear(config.d_model, config.d_model) for _ in range(4)
+        )
+
+    def forward(
+        self, x: Tensor, queries: Queries, context: Context, relpos: RelativePositions | None
+    ) -> Tensor:
+        """[N, d] to [Q, d]."""
+        assert queries.pattern is not None
+        everyone, gate = queries.rows is None, relpos.gate if relpos else None
+        layers = [self.query] * everyone + [self.key, self.value] + ([gate] if gate else [])
+        weight = torch.cat([layer.weight for layer in layers])
+        bias = torch.cat([layer.bias for layer in layers])
+        parts = list(F.linear(x, weight, bias).split([layer.out_features for layer in layers], 1))
+        inputs = Attention(parts.pop(0) if everyone else self.query(queries.of(x)), *parts[:2])
+        if relpos:
+            inputs = inputs._replace(key_table=relpos.keys, value_table=relpos.values)
+            if relpos.config.value_gate:
+                inputs = inputs._replace(gate=GATES[relpos.config.value_gate](parts[2]))
+        pairs, heads = queries.pattern.pairs.by_query.size, self.config.n_head
+        keep = context.dropout.factors(self.config.attn_pdrop, pairs, heads)
+        y = context.kernels.attend(inputs, queries.pattern._replace(keep=keep))
+        return context.dropout(self.output(y), self.config.resid_pdrop)
+
+
+class Pooling(nn.Module):
+    """One summary of each frame for all its tokens, at a cost linear in their number."""
+
+    def __init__(self, config: NetConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.d_model
+        self.input = nn.Linear(width, width)
+        self.output = nn.Linear(2 * width if config.pooling == "meanmax" else width, width)
+
+    def forward(self, x: Tensor, queries: Queries, context: Context, _relpos: None) -> Tensor:
+        """[N, d] to [Q, d]. Visible tokens get a summary of the visible ones alone."""
+        x, visible = self.input(x).float(), context.frames.tokens.visible
+
+        def summary(among: Tensor | None) -> Tensor:
+            pooled = self.output(self._pool(x, among, context.tokens)).float()
+            return queries.by_frame.spread(context.dropout(pooled, self.config.resid_pdrop))
+
+        if visible is None:
+            return summary(None)
+        return torch.where(queries.of(visible)[:, None], summary(visible[:, None]), summary(None))
+
+    def _pool(self, x: Tensor, among: Tensor | None, frames: Segments) -> Tensor:
+        counts = frames.counts[:, None] if among is None else frames.sum(among.float())
+        parts = []
+        if self.config.pooling != "max":
+            parts.append(frames.sum(x if among is None else x * among) / counts.clamp(min=1))
+        if self.config.pooling != "mean":
+            parts.append(frames.max(x if among is None else x.where(among, -1e30)) * (counts > 0))
+        return torch.cat(parts, 1)
+
+
+class Block(nn.Module):
+    """Mixes tokens, then transforms each, with a layer norm before and a shortcut around both."""
+
+    def __init__(self, config: NetConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.d_model
+        self.mix_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.mix = Pooling(config) if config.pooling else SelfAttention(config)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(
+        self, x: Tensor, queries: Queries, context: Context, relpos: RelativePositions | None
+    ) -> Tensor:
+        """[N, d] to [Q, d]."""
+        kernels = context.kernels
+        normal = kernels.layer_norm(Norm(x, self.mix_norm.weight, self.mix_norm.bias))
+        x = queries.of(x) + self.mix(normal, queries, context, relpos)
+        normal = kernels.layer_norm(Norm(x, self.mlp_norm.weight, self.mlp_norm.bias))
+        change = self.down(kernels.gelu(Activation(self.up(normal))))
+        return x + context.dropout(change, self.config.resid_pdrop)

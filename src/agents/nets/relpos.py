@@ -1,0 +1,171 @@
+"""Relative positions: tables that all layers and heads share, and each pair's rows in them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from agents.frames import GLOBAL_TYPE
+from agents.kernels.interface import FEATURE_CLIP, Terms
+from agents.nets import buckets
+from agents.nets.config import NetConfig, RelposConfig
+from agents.nets.features import FeatureReader, Types, check_types
+from agents.nets.normaliser import Normaliser
+from agents.segments import Pairs
+
+GATES: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda x: x,
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "sigmoid": torch.sigmoid,
+}
+
+
+class Pairing(NamedTuple):
+    """Pairs of tokens, where the queries may be only some of them."""
+
+    pairs: Pairs
+    query_rows: Tensor | None  # among all tokens; None for all
+
+    def queries(self, values: Tensor) -> Tensor:
+        """[N, ...] to [Q, ...]."""
+        return values if self.query_rows is None else values.index_select(0, self.query_rows)
+
+    def of_query(self, values: Tensor) -> Tensor:
+        """[N, ...] to [P, ...]."""
+        return self.pairs.of_query(self.queries(values))
+
+
+class RelativePositions(nn.Module):
+    """A table holds its buckets' rows, then for each projection its weight columns and its bias."""
+
+    placed: Tensor | None  # [K] which types take part, unless all do
+
+    def __init__(self, config: RelposConfig, net: NetConfig, types: Types) -> None:
+        super().__init__()
+        self.config, self.quirks = config, net.upstream_quirks
+        check_types(types, config.exclude_entities, "relpos_encoding.exclude_entities")
+        required = [t for t in types if t != GLOBAL_TYPE and t not in config.exclude_entities]
+        setting = "relpos_encoding.position_features (see also exclude_entities)"
+        self.position = FeatureReader(types, config.position_features, setting, required)
+        placed = self.position.has & torch.tensor([t not in config.exclude_entities for t in types])
+        self.register_buffer("placed", None if placed.all() else placed, persistent=False)
+        angle = config.rotation_angle_feature
+        heading = config.rotation_vec_features or ([angle] if angle else None)
+        self.heading = heading and FeatureReader(types, heading, "relpos_encoding's rotation")
+
+        head, inputs = net.d_model // net.n_head, len(config.position_features) + 1
+        self.normaliser = Normaliser(1, inputs) if config.projects else None
+        self.value_rows = config.buckets * (len(types) if config.per_entity_values else 1)
+        maps = len(types) if config.per_entity_projections else 1
+
+        def table(rows: int, deviation: float, *, projects: bool) -> nn.Parameter:
+            projections = F.pad(torch.randn(maps * projects, inputs, head) * 0.02, (0, 0, 0, 1))
+            parts = [torch.randn(rows, head) * deviation, projections.flatten(0, 1)]
+            return nn.Parameter(torch.cat(parts))
+
+        self.keys = table(config.buckets, 0.05, projects=config.key_relpos_projection)
+        self.values = table(self.value_rows, 0.2, projects=config.value_relpos_projection)
+        self.gate = nn.Linear(net.d_model, head) if config.value_gate else None
+
+    def terms(self, features: Tensor, kinds: Tensor, pairing: Pairing) -> tuple[Terms, Terms]:
+        """Each pair's rows of the key table and of the value table."""
+        config, offsets = self.config, self._offsets(features, kinds, pairing)
+        rows, weights = self._buckets(offsets, features, kinds, pairing)
+        mask = self._mask(kinds, pairing)
+        by_type = config.per_entity_values or config.per_entity_projections
+        key_kind = pairing.pairs.of_key(kinds.float()) if by_type else torch.zeros(())
+        inputs = self._projection_inputs(offsets, kinds, pairing)
+
+        def assemble(rows: list[Tensor], first_projection: int | None) -> Terms:
+            shares = weights or []
+            if first_projection is not None or mask is not None:
+                shares = shares or [torch.ones_like(rows[0])]
+            if first_projection is not None:
+                own = key_kind * len(inputs) if config.per_entity_projections else rows[0] * 0
+                rows = rows + [own + (first_projection + i) for i in range(len(inputs))]
+                shares = shares + inputs
+            shares = shares if mask is None else [share * mask for share in shares]
+            return Terms(_stack(rows).int(), _stack(shares) if shares else None)
+
+        keys = assemble(rows, config.buckets if config.key_relpos_projection else None)
+        if not config.per_entity_values and not config.projects:
+            return keys, keys
+        if config.per_entity_values:
+            rows = [row.add(key_kind, alpha=config.buckets) for row in rows]
+        return keys, assemble(rows, self.value_rows if config.value_relpos_projection else None)
+
+    def measure(
+        self, features: Tensor, kinds: Tensor, pairing: Pairing
+    ) -> dict[Normaliser, Tensor]:
+        """What the projections' normaliser would learn from the real pairs."""
+        if self.normaliser is None:
+            return {}
+        offsets = self._offsets(features, kinds, pairing)
+        real, mask = pairing.pairs.by_query.real, self._mask(kinds, pairing)
+        values = _stack([*offsets, _length(offsets)])
+        counted = real if mask is None else real & mask
+        return {self.normaliser: self.normaliser.measure(values, counted=counted)}
+
+    def _offsets(self, features: Tensor, kinds: Tensor, pairing: Pairing) -> list[Tensor]:
+        """Per axis, the query's position less the key's."""
+        axes = self.position(features, kinds).T.contiguous()
+        return [pairing.of_query(axis).sub_(pairing.pairs.of_key(axis)) for axis in axes]
+
+    def _mask(self, kinds: Tensor, pairing: Pairing) -> Tensor | None:
+        if self.placed is None:
+            return None
+        placed = self.placed.index_select(0, kinds)
+        return pairing.of_query(placed) & pairing.pairs.of_key(placed)
+
+    def _buckets(
+        self, offsets: list[Tensor], features: Tensor, kinds: Tensor, pairing: Pairing
+    ) -> buckets.Buckets:
+        config, blend, shrink = self.config, self.config.interpolate, 1 / self.config.scale
+        if config.is_grid:
+            cells = offsets if shrink == 1 else [offset * shrink for offset in offsets]
+            return buckets.grid(cells, config.extent, round_last=self.quirks)
+        parts = []
+        if self.heading:
+            heading = self.heading(features, kinds).unbind(1)
+            facing = torch.atan2(heading[1], heading[0]) if len(heading) == 2 else heading[0]
+            angle = torch.atan2(offsets[1], offsets[0]) - pairing.of_query(facing)
+            parts.append(
+                buckets.radial(angle, config.extent[0], blend=blend, skip_on_edge=self.quirks)
+            )
+        if config.distance:
+            parts.append(buckets.rings(_length(offsets) * shrink, config.extent[-1], blend=blend))
+        return parts[0] if len(parts) == 1 else buckets.product(*parts, stride=config.extent[0])
+
+    def _projection_inputs(
+        self, offsets: list[Tensor], kinds: Tensor, pairing: Pairing
+    ) -> list[Tensor]:
+        """The standardised offsets and distance, and a 1 for the bias."""
+        if self.normaliser is None:
+            return []
+        raw = zip(
+            [*offsets, _length(offsets)],
+            self.normaliser.mean[0],
+            self.normaliser.scale[0],
+            strict=True,
+        )
+        inputs = [
+            ((x - mean) * scale).clamp_(-FEATURE_CLIP, FEATURE_CLIP) for x, mean, scale in raw
+        ]
+        inputs.append(torch.ones_like(inputs[0]))
+        if self.quirks and self.config.per_entity_projections:  # only the first type's queries
+            return [x * pairing.of_query(kinds == 0) for x in inputs]
+        return inputs
+
+
+def _length(offsets: list[Tensor]) -> Tensor:
+    total = offsets[0].square()
+    for offset in offsets[1:]:
+        total += offset.square()
+    return total.sqrt_()
+
+
+def _stack(columns: list[Tensor]) -> Tensor:
+    return columns[0][:, None] if len(columns) == 1 else torch.stack(columns, 1)

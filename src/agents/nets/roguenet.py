@@ -1,0 +1,134 @@
+"""RogueNet: a transformer over the entities of each frame, kept as flat rows throughout."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from agents.frames import Frames, token_features
+from agents.kernels.interface import Embedding, Pattern, Tokens
+from agents.nets.blocks import Block, Queries
+from agents.nets.config import NetConfig
+from agents.nets.encoder import Context, Encoder, Encoding
+from agents.nets.normaliser import Normaliser
+from agents.nets.relpos import Pairing, RelativePositions
+from agents.nets.translation import Translation
+from agents.segments import Pairs
+from envs.errors import EnvError
+from envs.spaces import Spaces
+
+MAX_TOKENS = 100_000  # in one frame
+MAX_PAIRS = 2048**2  # in one frame and layer
+
+
+class RogueNet(Encoder):
+    """An embedding for each type of entity, then blocks. There is no final layer norm."""
+
+    def __init__(self, config: NetConfig, spaces: Spaces) -> None:
+        super().__init__()
+        self.config, self.width = config, config.d_model
+        types, translation = token_features(spaces), config.translation
+        used = [[name is not None for name in features] for features in types.values()]
+        self.translation = translation and Translation(translation, types)
+        if self.translation and self.translation.config.add_dist_feature:
+            for kind, moves in enumerate(self.translation.position.has.tolist()):
+                used[kind].append(moves and kind != self.translation.reference)
+        self.normaliser = Normaliser(len(used), len(used[0]))
+        self.embedding = _embedding(torch.tensor(used, dtype=torch.bool), config.d_model)
+
+        relpos = config.relpos_encoding
+        self.relpos = relpos and RelativePositions(relpos, config, types)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.n_layer))
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
+        last = "read" if config.readout == "actors" else "tokens"
+        self._askers = [*["tokens"] * config.n_layer, last][1:]  # who the queries of each block are
+        self.queries = () if config.pooling else tuple(dict.fromkeys(self._askers))
+
+    def forward(self, context: Context) -> Encoding:
+        embedded, placed = self._features(context)
+        kinds, normaliser = context.frames.tokens.kinds, self.normaliser
+        tokens = Tokens(embedded, kinds, normaliser.mean, normaliser.scale)
+        x = context.kernels.embed(Embedding(**self.embedding), tokens)
+        x = context.dropout(x, self.config.embd_pdrop)
+
+        read = context.read.locate(context.frames.read.values, context.tokens)
+        queries = {who: self._queries(who, context, placed, read) for who in set(self._askers)}
+        for block, who in zip(self.blocks, self._askers, strict=True):
+            x = block(x, queries[who], context, self.relpos)
+        rows = x if "read" in queries else x.index_select(0, read)
+        if self.config.readout == "actors":
+            return Encoding(rows, context.read.mean(rows))
+        return Encoding(rows, context.tokens.mean(x))
+
+    def load(self, frames: Frames[np.ndarray]) -> np.ndarray:
+        if self.translation:
+            self.translation.check(frames.tokens)
+        counts = {"tokens": frames.tokens.counts, "read": frames.read.counts}
+        if (most := counts["tokens"].max()) > MAX_TOKENS:
+            raise EnvError(f"a frame has {most:,} entities, and the limit is {MAX_TOKENS:,}")
+        rows = counts["tokens"] * (1 + 4 * len(self.blocks)) + 1
+        load: np.ndarray = (rows + 18 * sum(counts[who] for who in self._askers)) * self.width
+        for who in self.queries:
+            pairs = frames.pairs[who].counts
+            if pairs.max() > MAX_PAIRS:
+                raise EnvError(
+                    f"a frame of {most:,} entities needs {pairs.max():,} pairs of attention, and the "
+                    f"limit is {MAX_PAIRS:,}: try net.pooling=meanmax, whose cost is linear"
+                )
+            load += pairs * (16 + self.config.n_head * self._askers.count(who))
+        return load
+
+    def measure(self, context: Context) -> dict[Normaliser, Tensor]:
+        embedded, placed = self._features(context)
+        kinds = context.frames.tokens.kinds
+        measures = {self.normaliser: self.normaliser.measure(embedded, kinds, context.tokens.real)}
+        if self.relpos and self.relpos.normaliser:
+            read = context.read.locate(context.frames.read.values, context.tokens)
+            measures |= self.relpos.measure(placed, kinds, _pairing(self.queries[0], context, read))
+        return measures
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        return [weight for weight in self.blocks.parameters() if weight.dim() == 2]
+
+    def _features(self, context: Context) -> tuple[Tensor, Tensor]:
+        """The features to embed, and those to take relative positions from."""
+        _, features, kinds, _ = context.frames.tokens
+        if not self.translation:
+            return features, features
+        translated = self.translation(features, kinds, context.tokens)
+        return translated, translated if self.config.upstream_quirks else features
+
+    def _queries(self, who: str, context: Context, features: Tensor, read: Tensor) -> Queries:
+        by_frame, rows = (context.read, read) if who == "read" else (context.tokens, None)
+        if self.config.pooling:
+            return Queries(by_frame, rows, None)
+        _, _, kinds, visible = context.frames.tokens
+        pairing = _pairing(who, context, read)
+        terms = self.relpos.terms(features, kinds, pairing) if self.relpos else (None, None)
+        allowed = None
+        if visible is not None:  # hidden queries see everything
+            allowed = pairing.pairs.of_key(visible) | ~pairing.of_query(visible)
+        return Queries(by_frame, rows, Pattern(self.config.n_head, pairing.pairs, *terms, allowed))
+
+
+def _pairing(who: str, context: Context, read: Tensor) -> Pairing:
+    by_frame, rows = (context.read, read) if who == "read" else (context.tokens, None)
+    return Pairing(Pairs(by_frame, context.tokens, len(context.frames.pairs[who].values)), rows)
+
+
+def _embedding(used: Tensor, width: int) -> nn.ParameterDict:
+    """Each type's layers start as torch's would over the columns that it uses.
+
+    A type with no features has a zero linear layer, which leaves the norm's offset as its vector.
+    """
+    (kinds, columns), inputs = used.shape, used.sum(1, keepdim=True)
+    bound = torch.where(inputs > 0, inputs.rsqrt(), 0)
+    layers = Embedding(
+        weight=torch.empty(kinds, columns, width).uniform_(-1, 1) * (used * bound)[:, :, None],
+        bias=torch.empty(kinds, width).uniform_(-1, 1) * bound,
+        gain=torch.ones(kinds, width),
+        offset=torch.randn(kinds, width) * (inputs == 0),
+    )
+    return nn.ParameterDict(layers._asdict())

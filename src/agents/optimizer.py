@@ -1,0 +1,100 @@
+"""AdamW and Muon on one flat buffer.
+
+Torch's optimisers loop over parameters, which costs more than the arithmetic at these sizes, and
+its Muon works in bfloat16, which most CPUs emulate. Tests hold both against torch's.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor, nn
+
+from agents.config import OptimConfig
+from agents.learner import State
+
+_BETAS, _EPSILON, _MUON_MOMENTUM = (0.9, 0.999), 1e-5, 0.95
+
+
+class Optimizer:
+    """Clips a gradient and takes a step. It never waits for the device."""
+
+    def __init__(
+        self, config: OptimConfig, parameters: Sequence[nn.Parameter], matrices: Collection[Tensor]
+    ) -> None:
+        """Moves the `parameters` into one buffer. Muon, if chosen, trains those among `matrices`."""
+        self.config = config
+        chosen = {id(matrix) for matrix in matrices} if config.kind == "muon" else set()
+        muon = sorted((p for p in parameters if id(p) in chosen), key=lambda p: p.shape)
+        # Odd sizes go last, so that the others stay aligned for vector loads.
+        adam = sorted((p for p in parameters if id(p) not in chosen), key=lambda p: p.numel() % 16)
+        self.parameters = muon + adam  # the order of a flat gradient
+        self.weights = torch.cat([p.detach().flatten() for p in self.parameters])
+        sizes = [p.numel() for p in self.parameters]
+        for parameter, view in zip(self.parameters, self.weights.split(sizes), strict=True):
+            parameter.data = view.view_as(parameter)
+        self._stacks = [(len(list(same)), *shape) for shape, same in groupby(p.shape for p in muon)]
+        self._split = sum(p.numel() for p in muon)
+        self.momentum = torch.zeros_like(self.weights)
+        self.squares = torch.zeros_like(self.weights[self._split :])
+        self.count = self.weights.new_zeros((), dtype=torch.int64)
+
+    def step(self, gradient: Tensor, rate: Tensor) -> Tensor:
+        """Step at `rate` times the configured learning rates. Returns the norm before clipping."""
+        norm = gradient.norm()
+        gradient = gradient * (self.config.max_grad_norm / (norm + 1e-6)).clamp(max=1)
+        self.count += 1
+        self._adamw(gradient[self._split :], rate * self.config.lr)
+        if self._split:
+            self._muon(gradient[: self._split], rate * self.config.muon_lr)
+        return norm  # type: ignore[no-any-return]
+
+    def state(self) -> State:
+        """All but the weights."""
+        return {name: x.to("cpu", copy=True) for name, x in self._state().items()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """The inverse of `state`."""
+        for name, tensor in self._state().items():
+            tensor.copy_(state[name])
+
+    def _state(self) -> State:
+        return {"momentum": self.momentum, "squares": self.squares, "count": self.count}
+
+    def _adamw(self, gradient: Tensor, lr: Tensor) -> None:
+        """Loshchilov and Hutter 2019."""
+        momentum = self.momentum[self._split :].lerp_(gradient, 1 - _BETAS[0])
+        self.squares.lerp_(gradient.square(), 1 - _BETAS[1])
+        spread = (self.squares / (1 - _BETAS[1] ** self.count)).sqrt_().add_(_EPSILON)
+        direction = momentum / spread.mul_(1 - _BETAS[0] ** self.count)
+        self._descend(self.weights[self._split :], direction, lr)
+
+    def _muon(self, gradient: Tensor, lr: Tensor) -> None:
+        """Jordan et al. 2024: Nesterov momentum, with each matrix's update made orthogonal."""
+        momentum = self.momentum[: self._split].lerp_(gradient, 1 - _MUON_MOMENTUM)
+        updates = gradient.lerp(momentum, _MUON_MOMENTUM).split(
+            [n * r * c for n, r, c in self._stacks]
+        )
+        directions = [
+            orthogonalise(update.view(n, rows, columns)).flatten() * max(1, rows / columns) ** 0.5
+            for update, (n, rows, columns) in zip(updates, self._stacks, strict=True)
+        ]
+        self._descend(self.weights[: self._split], torch.cat(directions), lr)
+
+    def _descend(self, weights: Tensor, direction: Tensor, lr: Tensor) -> None:
+        if self.config.weight_decay:
+            direction.add_(weights, alpha=self.config.weight_decay)
+        weights.addcmul_(direction, lr, value=-1)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """[n, R, C] with singular values pushed towards 1 by five Newton-Schulz steps."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(5):
+        gram = torch.bmm(x, x.mT)
+        x = torch.baddbmm(
+            x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
+        )
+    return x.mT if tall else x

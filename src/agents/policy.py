@@ -1,0 +1,157 @@
+"""Acting with a network."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Generic, NamedTuple, Self
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from agents.compute import Compute
+from agents.frames import Frames
+from agents.nets.actor_critic import ActorCritic
+from agents.nets.config import NetConfig
+from agents.ragged import Array, Column, concatenate, slice_frames
+from envs.batch import Actions, Batch, Floats, Ints
+from envs.jit import array_jit
+from envs.settings import build
+from envs.spaces import Categorical, Spaces
+from envs.streams import Keys, fold
+
+WEIGHTS_FILE, SETTINGS_FILE = "policy.safetensors", "policy.json"
+
+
+class Taken(NamedTuple, Generic[Array]):
+    """What the actors of one action chose."""
+
+    counts: Array  # [B]
+    choice: Array  # [actors]
+    log_prob: Array  # [actors]
+
+
+class Played(NamedTuple):
+    """Frames with what the network did in them, on the device."""
+
+    frames: Frames[Tensor]
+    taken: dict[str, Taken[Tensor]]
+    value: Tensor  # [B]
+
+
+class Turn(NamedTuple):
+    """One batch's actions, and a record to learn from."""
+
+    actions: Actions
+    played: list[Played]  # in pieces, if the batch was too large for one pass
+    loads: np.ndarray  # [B]
+
+
+class NetworkPolicy:
+    """A `LearnedPolicy`. Threads that act at once each need their own, around one network."""
+
+    def __init__(self, network: ActorCritic, compute: Compute) -> None:
+        self.network, self.compute = network.to(compute.device), compute
+        self._choose = compute.replayed(self._choose_on_device)
+
+    @property
+    def spaces(self) -> Spaces:
+        """What it was built to see and do."""
+        return self.network.spaces
+
+    def act(self, batch: Batch, keys: Keys | None = None) -> Actions:
+        """Draw with one key per frame, or without keys take the likeliest action."""
+        return self.play(batch, keys).actions
+
+    def play(self, batch: Batch, keys: Keys | None) -> Turn:
+        """Act, and keep a record."""
+        frames, loads = self.network.prepare(batch)
+        noise = None if keys is None else self._noise(frames, keys)
+        played, choices = [], []
+        for piece, piece_noise in self.fitting((frames, noise), loads):
+            on_device, device_noise = self.compute.upload((piece, piece_noise))
+            joined, log_probs, value = self._choose(on_device, device_noise)
+            on_host, start, taken, chosen = joined.cpu().numpy(), 0, {}, {}
+            for name, log_prob in log_probs.items():
+                counts, choice = on_device.decisions[name].actors.counts, joined[start:]
+                taken[name] = Taken(counts, choice[: len(log_prob)], log_prob)
+                chosen[name] = on_host[start : start + len(piece.decisions[name].actors.values)]
+                start += len(log_prob)
+            played.append(Played(on_device, taken, value))
+            choices.append(chosen)
+        return Turn(concatenate(choices), played, loads)
+
+    @torch.inference_mode()
+    def values(self, batches: Sequence[Batch]) -> Floats:
+        """The value of each frame of some batches, in one pass where that fits."""
+        prepared = [self.network.prepare(batch) for batch in batches]
+        frames, loads = concatenate(prepared)
+        pieces = map(self.compute.upload, self.fitting(frames, loads))
+        return (
+            torch.cat([self.network(piece, self.compute).value for piece in pieces]).cpu().numpy()
+        )
+
+    def save(self, folder: Path) -> None:
+        """Write the spaces, settings and weights."""
+        network = self.network
+        settings = {
+            "spaces": network.spaces.to_dict(),
+            "net": asdict(network.config),
+            "vf_net": network.value_config and asdict(network.value_config),
+        }
+        (folder / SETTINGS_FILE).write_text(json.dumps(settings, indent=2), encoding="utf-8")
+        weights = {name: x.to("cpu", copy=True) for name, x in network.state_dict().items()}
+        save_file(weights, folder / WEIGHTS_FILE)
+
+    @classmethod
+    def load(cls, folder: Path, compute: Compute) -> Self:
+        """The inverse of `save`."""
+        settings = json.loads((folder / SETTINGS_FILE).read_bytes())
+        value_config = settings["vf_net"] and build(NetConfig, settings["vf_net"], "vf_net")
+        config, spaces = (
+            build(NetConfig, settings["net"], "net"),
+            Spaces.from_dict(settings["spaces"]),
+        )
+        network = ActorCritic(spaces, config, value_config)
+        network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+        return cls(network, compute)
+
+    def fitting(self, tree: Array, loads: np.ndarray) -> list[Array]:
+        """A tree on the host, in pieces that each fit in memory."""
+        runs = self.compute.fitting(loads)
+        return [tree] if len(runs) == 1 else [slice_frames(tree, r.start, r.stop) for r in runs]
+
+    def _noise(self, frames: Frames[np.ndarray], keys: Keys) -> dict[str, Column[np.ndarray]]:
+        """A uniform number for each option of each actor, decided by the key of its frame alone."""
+        noise = {}
+        for stream, (name, space) in enumerate(self.spaces.actions.items()):
+            actors, _, allowed = frames.decisions[name]
+            if isinstance(space, Categorical):
+                values = _uniforms(keys, stream, actors.counts * len(space.labels))
+                noise[name] = Column(actors.counts, values.reshape(-1, len(space.labels)))
+            elif allowed:
+                noise[name] = Column(allowed.counts, _uniforms(keys, stream, allowed.counts))
+        return noise
+
+    @torch.inference_mode()
+    def _choose_on_device(
+        self, frames: Frames[Tensor], noise: dict[str, Column[Tensor]] | None
+    ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+        """All choices in one tensor, so that one download fetches them; their log-probs; values."""
+        actions, value = self.network(frames, self.compute)
+        choices = {n: d.choose(noise[n].values if noise else None) for n, d in actions.items()}
+        log_probs = {name: actions[name].log_prob(choice) for name, choice in choices.items()}
+        return torch.cat(list(choices.values())), log_probs, value
+
+
+@array_jit
+def _uniforms(keys: Keys, stream: int, counts: Ints) -> Floats:
+    values, filled = np.empty(counts.sum(), np.float32), 0
+    for frame, count in enumerate(counts):
+        key = fold(keys[frame], np.uint64(stream))
+        for i in range(count):  # the middles of 2^23 steps: exact in float32, and never 0 or 1
+            values[filled + i] = ((fold(key, np.uint64(i)) >> np.uint64(41)) + 0.5) * 2.0**-23
+        filled += count
+    return values

@@ -1,0 +1,215 @@
+"""PPO: collect a rollout, estimate advantages, then take clipped steps on shuffled batches."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agents.compute import Compute
+from agents.config import OptimConfig
+from agents.frames import Frames
+from agents.learner import AllReduce, DivergenceError, Metrics, State, alone, nested, part
+from agents.nets.actor_critic import ActorCritic
+from agents.optimizer import Optimizer
+from agents.policy import NetworkPolicy, Played
+from agents.ppo.config import PPOConfig
+from agents.ppo.objective import FIGURES, Goals, Shares, objective
+from agents.ppo.rollout import Collector, Rollout
+from agents.returns import ReturnScaler, advantages, explained_variance
+from envs.batch import Ints
+from envs.episodes import averages
+from envs.streams import key_for
+
+_MEASURED_FRAMES = 2048  # of each rollout, for the normalisers; more only costs time
+
+
+class PPO:
+    """A `Learner`. It counts frames."""
+
+    def __init__(
+        self,
+        config: PPOConfig,
+        optim: OptimConfig,
+        collector: Collector,
+        *,
+        total_steps: int,
+        seed: int,
+        all_reduce: AllReduce = alone,
+    ) -> None:
+        self.config, self.optim, self.collector = config, optim, collector
+        self.seed, self.all_reduce = seed, all_reduce
+        self.compute: Compute = collector.compute
+        self.network: ActorCritic = collector.policies[0].network
+        self.policy = NetworkPolicy(self.network, self.compute)
+        self.frames = int(all_reduce(torch.tensor(collector.config.frames)))  # an update, all ranks
+        self.steps, self.total_steps = 0, total_steps // self.frames * self.frames
+        self.batches = math.ceil(self.frames / optim.bs)  # an epoch
+
+        matrices = [m for encoder in self.network.encoders for m in encoder.hidden_matrices()]
+        self.optimizers = [Optimizer(optim, p, matrices) for p in self.network.parts()]
+        self.scaler = ReturnScaler(collector.env.num_envs, config.gamma)
+        self._gradient = self.compute.replayed(self._chunk_gradient)
+        self._descend = self.compute.replayed(self._step_optimizers)
+        first, loads = self.network.prepare(collector.env.observe())
+        self._learn_scales(self.policy.fitting(first, loads), self.compute.upload)
+
+    def describe(self) -> dict[str, str]:
+        """The sizes that it chose, for the banner."""
+        rollout, groups = self.collector.config, len(self.collector.groups)
+        weights = sum(len(optimizer.weights) for optimizer in self.optimizers)
+        return {
+            "network": f"{weights:,} parameters, {self.optim.kind}",
+            "rollout": f"{rollout.num_envs:,} envs x {rollout.steps} steps, in {groups} group(s)",
+            "update": f"{self.optim.update_epochs} epoch(s) x {self.batches} batches of "
+            f"{math.ceil(self.frames / self.batches):,} frames",
+        }
+
+    def step(self, remaining: float) -> Metrics:
+        """One rollout and its update."""
+        started = time.perf_counter()
+        rollout = self.collector.collect()
+        collected = time.perf_counter()
+        goals = self.estimate(rollout)
+        metrics = self.update(rollout, goals, remaining)
+        # Only now, so that the update saw every frame exactly as the rollout did.
+        sample = self._generator("measure").permutation(len(rollout.loads))[:_MEASURED_FRAMES]
+        store, upload = rollout.store, self.compute.upload
+        runs = self.compute.chunks(rollout.loads[sample])
+        self._learn_scales(runs, lambda run: store.gather(upload(store.plan(sample[run]))).frames)
+        self.steps += self.frames
+        value = rollout.transitions.value.take(rollout.places)
+        return {
+            **{f"episode/{name}": mean for name, mean in averages(rollout.episodes).items()},
+            **metrics,
+            "ppo/explained_variance": explained_variance(value, goals.value),
+            "time/rollout": collected - started,
+            "time/update": time.perf_counter() - collected,
+        }
+
+    def estimate(self, rollout: Rollout) -> Goals[np.ndarray]:
+        """The advantage and the value target of each frame."""
+        config, steps = self.config, rollout.transitions
+        if config.scale_returns:
+            ended = steps.terminated | steps.truncated
+            steps = steps._replace(reward=self.scaler.scale(steps.reward, ended, self.all_reduce))
+        gae_lambda = config.gae_lambda if config.gae else 1.0
+        advantage = advantages(steps, gamma=config.gamma, gae_lambda=gae_lambda)
+        return Goals(advantage.take(rollout.places), (advantage + steps.value).take(rollout.places))
+
+    def update(self, rollout: Rollout, goals: Goals[np.ndarray], remaining: float) -> Metrics:
+        """Step on each batch of each epoch, until one shows that the policy has moved too far."""
+        rate = self._rate(remaining)
+        entropy = self.config.ent_coef * (remaining if self.config.anneal_entropy else 1.0)
+        rate_on_device = self.compute.upload(np.array(rate, np.float32))
+        figures, norms = [], []
+        for number, batch in enumerate(self._batches(len(rollout.loads))):
+            total = self.gradient(rollout, goals, batch, entropy, number)
+            figures.append(total[-len(FIGURES) :].clone())
+            target = self.config.target_kl
+            # Nothing has moved before the first step, whatever dropout makes it seem.
+            if target is not None and norms and figures[-1][FIGURES.index("ppo/kl")] > target:
+                break
+            norms.append(self._descend(total, rate_on_device))
+        means = torch.cat([torch.stack(figures).mean(0), torch.stack(norms).mean(0, keepdim=True)])
+        metrics = dict(zip([*FIGURES, "optim/grad_norm"], means.tolist(), strict=True))
+        if broken := [f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)]:
+            raise DivergenceError(
+                f"training diverged after {self.steps:,} frames: {', '.join(broken)}. "
+                "Lower optim.lr, or set ppo.scale_returns=true if the rewards are large"
+            )
+        return metrics | {"optim/lr": rate * self.optim.lr, "optim/steps": len(norms)}
+
+    def gradient(
+        self, rollout: Rollout, goals: Goals[np.ndarray], batch: Ints, entropy: float, number: int
+    ) -> Tensor:
+        """The flat gradient of one batch, followed by its `FIGURES`."""
+        advantage, shares = self._weigh(rollout, goals.advantage[batch], batch, entropy)
+        goals = Goals(advantage.astype(np.float32), goals.value[batch].astype(np.float32))
+        size = self.optim.micro_bs or len(batch)
+        runs = [
+            slice(start + run.start, start + run.stop)
+            for start in range(0, len(batch), size)
+            for run in self.compute.chunks(rollout.loads[batch[start : start + size]])
+        ]
+
+        def of_chunk(run: slice) -> Tensor:
+            key = key_for(self.seed, "dropout", self.steps, number, run.start)
+            rest = Goals(goals.advantage[run], goals.value[run]), shares, np.array(key >> 1)
+            plan, rest = self.compute.upload((rollout.store.plan(batch[run]), rest))
+            return self._gradient(rollout.store.gather(plan), *rest)
+
+        return self.all_reduce(self.compute.total(of_chunk, runs))
+
+    def state(self) -> State:
+        """All that `restore` needs besides the policy."""
+        state = {"steps": torch.tensor(self.steps)} | nested("collector", self.collector.state())
+        for number, optimizer in enumerate(self.optimizers):
+            state |= nested(f"optimizer{number}", optimizer.state())
+        return state | nested("scaler", self.scaler.state())
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """The inverse of `state`."""
+        self.steps = int(state["steps"])
+        self.collector.restore(part("collector", state))
+        for number, optimizer in enumerate(self.optimizers):
+            optimizer.restore(part(f"optimizer{number}", state))
+        self.scaler.restore(part("scaler", state))
+
+    def _rate(self, remaining: float) -> float:
+        """The learning rate as a share of the configured one."""
+        warmup = self.optim.lr_warmup_steps or 0
+        if self.steps < warmup:
+            return min((self.steps + self.frames) / warmup, 1.0)
+        return (
+            min(remaining / (1 - warmup / self.total_steps), 1.0) if self.optim.anneal_lr else 1.0
+        )
+
+    def _generator(self, stream: str) -> np.random.Generator:
+        return np.random.default_rng(key_for(self.seed, stream, self.steps))
+
+    def _batches(self, frames: int) -> Iterator[Ints]:
+        generator = self._generator("shuffle")
+        for _ in range(self.optim.update_epochs):
+            yield from np.array_split(generator.permutation(frames), self.batches)
+
+    def _weigh(
+        self, rollout: Rollout, advantage: np.ndarray, batch: Ints, entropy: float
+    ) -> tuple[np.ndarray, Shares[np.ndarray]]:
+        """Advantages and shares from the statistics of the whole batch, so chunks change nothing."""
+        decisions = [extent.counts[batch].sum() for extent in rollout.store.extents.taken.values()]
+        own = np.array([len(batch), advantage.sum(), np.square(advantage).sum(), *decisions])
+        totals = self.all_reduce(torch.from_numpy(own)).numpy()
+        (frames, total, squares), counts = totals[:3], totals[3:]
+        if self.config.norm_adv and frames > 1:
+            deviation = math.sqrt(max(squares - total * total / frames, 0) / (frames - 1))
+            advantage = (advantage - total / frames) / (deviation + 1e-8)
+        by_action = 1 / np.maximum(counts * np.count_nonzero(counts), 1)
+        shares = 1 / frames, 1 / max(counts.sum(), 1), by_action, entropy
+        return advantage, Shares(*[np.array(share, np.float32) for share in shares])
+
+    def _chunk_gradient(
+        self, old: Played, goals: Goals[Tensor], shares: Shares[Tensor], dropout_key: Tensor
+    ) -> Tensor:
+        with torch.enable_grad():
+            new = self.network(old.frames, self.compute, dropout_key)
+            loss, figures = objective(self.config, new, old, goals, shares)
+        parameters = [p for optimizer in self.optimizers for p in optimizer.parameters]
+        grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        return torch.cat([*[grad.reshape(-1) for grad in grads], figures])
+
+    def _step_optimizers(self, total: Tensor, rate: Tensor) -> Tensor:
+        """Returns the norm of the whole gradient."""
+        grads = total[: -len(FIGURES)].split([len(o.weights) for o in self.optimizers])
+        norms = [o.step(grad, rate) for o, grad in zip(self.optimizers, grads, strict=True)]
+        return reduce(torch.hypot, norms)
+
+    def _learn_scales(self, pieces: list[Any], frames_of: Callable[[Any], Frames[Tensor]]) -> None:
+        """Update the normalisers with the frames of each piece."""
+        compute, network = self.compute, self.network
+        measured = compute.total(lambda piece: network.measure(frames_of(piece), compute), pieces)
+        network.absorb(self.all_reduce(measured))

@@ -1,0 +1,56 @@
+"""PPO's loss on a chunk of a batch. The chunks' losses add up to the batch's."""
+
+from typing import Generic, NamedTuple
+
+import torch
+from torch import Tensor
+
+from agents.losses import approximate_kl, clipped_policy_loss, value_loss
+from agents.nets.actor_critic import Prediction
+from agents.policy import Played
+from agents.ppo.config import PPOConfig
+from agents.ragged import Array
+
+FIGURES = ("loss/policy", "loss/value", "loss/entropy", "ppo/kl", "ppo/clip_fraction")
+
+
+class Goals(NamedTuple, Generic[Array]):
+    """[frames] each."""
+
+    advantage: Array
+    value: Array
+
+
+class Shares(NamedTuple, Generic[Array]):
+    """What one item counts for in the whole batch, and the entropy's present coefficient."""
+
+    frame: Array  # []
+    decision: Array  # []
+    by_action: Array  # [actions] for figures that are averaged within, then across, actions
+    entropy: Array  # []
+
+
+def objective(
+    config: PPOConfig, new: Prediction, old: Played, goals: Goals[Tensor], shares: Shares[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The loss, and the `FIGURES`.
+
+    Every actor's decision has its own ratio and gets the whole advantage of its frame.
+    """
+    sums, drifts = [], []
+    for name, distribution in new.actions.items():
+        taken, actors = old.taken[name], distribution.actors
+        log_ratio = (distribution.log_prob(taken.choice) - taken.log_prob).where(actors.real, 0)
+        policy = clipped_policy_loss(
+            log_ratio, actors.spread(goals.advantage), clip=config.clip_coef
+        )
+        sums.append(torch.stack([policy, distribution.entropy().where(actors.real, 0)]).sum(1))
+        log_ratio = log_ratio.detach()
+        clipped = log_ratio.expm1().abs_() > config.clip_coef
+        drifts.append(torch.stack([approximate_kl(log_ratio), clipped]).sum(1))
+    policy, entropy = torch.stack(sums).sum(0) * shares.decision
+    clip = config.clip_coef if config.clip_vloss else None
+    value = value_loss(new.value, goals.value, old.value, clip=clip).sum() * shares.frame
+    loss = policy - shares.entropy * entropy + config.vf_coef * value
+    drift = (torch.stack(drifts, 1) * shares.by_action).sum(1)
+    return loss, torch.cat([torch.stack([policy, value, entropy]).detach(), drift])

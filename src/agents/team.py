@@ -1,0 +1,167 @@
+"""Shares work among cores, so that results do not depend on how many there are.
+
+Small networks spend much of their time in the interpreter, where threads queue for its lock. So on
+Linux a team is forked copies of the process that all run the same code. Only inside `map` do they
+part, each taking its share of the items and then reading the others' results.
+"""
+
+import os
+import pickle
+import signal
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn, TypeVar
+
+from envs.errors import UserError
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+_SPIN_SECONDS = 0.005
+
+
+class HelperError(UserError, RuntimeError):
+    """A helper process is gone."""
+
+
+class Team:
+    """`size` members: threads, unless `forked` has made them processes."""
+
+    def __init__(self, size: int = 1) -> None:
+        self.size = size
+        self._threads = [ThreadPoolExecutor(1, "ennead") for _ in range(size - 1)]
+        self._member = 0
+        self._links: dict[int, Connection] = {}  # by process id: to each helper, or to the leader
+        self._boxes: list[list[int]] = []  # two sets of memory files, one file per member
+
+    @property
+    def is_forked(self) -> bool:
+        """Whether the members are processes."""
+        return bool(self._links)
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """`function` of each item, in order.
+
+        Item i always goes to member i modulo `size`, and only that member sees its side effects.
+        """
+
+        def share(member: int) -> list[Result]:
+            return [function(item) for item in items[member :: self.size]]
+
+        if self.is_forked:
+            shares = self._exchange(share)
+        else:
+            helpers = enumerate(self._threads[: max(len(items) - 1, 0)], start=1)
+            futures = [thread.submit(share, member) for member, thread in helpers]
+            try:
+                shares = [share(0), *[future.result() for future in futures]]
+            finally:
+                wait(futures)
+        return [shares[i % self.size][i // self.size] for i in range(len(items))]
+
+    @contextmanager
+    def forked(self, target: Any) -> Iterator[Callable[..., Any]]:
+        """Yields `call(name, *arguments)`, which runs a method of `target` in every member."""
+
+        def call(name: str, *arguments: Any) -> Any:
+            self._tell((name, arguments))
+            return getattr(target, name)(*arguments)
+
+        self._boxes = [[os.memfd_create("ennead") for _ in range(self.size)] for _ in range(2)]
+        try:
+            for member in range(1, self.size):
+                self._fork(member, target)
+            yield call
+        finally:
+            for pid, link in self._links.items():
+                link.close()
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+            for box in self._boxes[0] + self._boxes[1]:
+                os.close(box)
+            self._links, self._boxes = {}, []
+
+    def _fork(self, member: int, target: Any) -> None:
+        near, far = Pipe()
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            pid = os.fork()  # helpers only compute, so other threads' locks are not in their way
+        if pid:
+            far.close()
+            self._links[pid] = near
+            return
+        for link in (near, *self._links.values()):  # or the leader's death would go unnoticed
+            link.close()
+        self._member, self._links = member, {os.getppid(): far}
+        _serve(target, far)
+
+    def _exchange(self, share: Callable[[int], list[Result]]) -> list[list[Result]]:
+        # The sets alternate, since a member may write again while another is still reading.
+        self._boxes.reverse()
+        own = _attempt(share, self._member)
+        with open(self._boxes[0][self._member], "wb", closefd=False) as box:
+            box.seek(0)
+            pickle.dump(own, box, pickle.HIGHEST_PROTOCOL)
+            size = box.tell()
+        if self._member:
+            self._tell(size)
+            (sizes,) = self._listen()
+        else:
+            sizes = [size, *self._listen()]
+            self._tell(sizes)
+        shares = []
+        for member, (file, size) in enumerate(zip(self._boxes[0], sizes, strict=True)):
+            result = own if member == self._member else pickle.loads(os.pread(file, size, 0))
+            if isinstance(result, Exception):
+                raise result
+            shares.append(result)
+        return shares
+
+    def _tell(self, message: Any) -> None:
+        for pid, link in self._links.items():
+            with _named(pid):
+                link.send(message)
+
+    def _listen(self) -> list[Any]:
+        messages = []
+        for pid, link in self._links.items():
+            # A process that sleeps is woken late, and often on the core of the one that woke it.
+            patience = time.monotonic() + _SPIN_SECONDS
+            while not link.poll() and time.monotonic() < patience:
+                os.sched_yield()
+            with _named(pid):
+                messages.append(link.recv())
+        return messages
+
+
+def _attempt(share: Callable[[int], list[Result]], member: int) -> list[Result] | Exception:
+    try:
+        return share(member)
+    except Exception as error:
+        if not member:
+            raise
+        error.add_note(f"In helper process {member}:\n{traceback.format_exc()}")
+        return error
+
+
+@contextmanager
+def _named(pid: int) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, ConnectionError):
+        raise HelperError(f"helper process {pid} died, perhaps for lack of memory") from None
+
+
+def _serve(target: Any, leader: Connection) -> NoReturn:
+    """A helper's life. It ends in silence, since the leader meets and reports the same errors."""
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        while True:
+            name, arguments = leader.recv()
+            getattr(target, name)(*arguments)
+    finally:
+        os._exit(0)

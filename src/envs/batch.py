@@ -1,0 +1,85 @@
+"""The one observation type: the entities of B frames as flat rows, with a count per frame.
+
+A frame is one env at one step. Rows are grouped by frame, and True means allowed in every mask.
+An env gives each optional array either always or never.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from envs.jit import array_jit
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float32]
+Bools = NDArray[np.bool_]
+
+Actions = Mapping[str, Ints]
+"""For each action, one number per actor: a label's position, or a position among the targets."""
+
+
+class Places(NamedTuple):
+    """Some entities of each frame."""
+
+    counts: Ints  # [B]
+    positions: Ints  # [sum(counts)] of each entity within its own frame
+
+
+class Entities(NamedTuple):
+    """All entities of each frame, in any order."""
+
+    counts: Ints  # [B]
+    features: Floats  # [N, spaces.width], zero past the features of the entity's own type
+    kinds: Ints  # [N] positions in spaces.entities
+    visible: Bools | None = None  # [N]; hidden entities inform the value but not visible actors
+
+    def where(self, chosen: Bools) -> Places:
+        """The places of the rows that `chosen` marks."""
+        return Places(*_places(self.counts, chosen))
+
+
+class Choice(NamedTuple):
+    """Who decides on one action in each frame, and among what.
+
+    A global action has at most one actor a frame, whose position is not read.
+    """
+
+    actors: Places
+    # Categorical: [actors, labels]. Select-entity: flat, each actor's targets in turn.
+    allowed: Bools | None = None
+    targets: Places | None = None  # select-entity only
+
+
+class Batch(NamedTuple):
+    """What B envs show at one moment."""
+
+    entities: Entities
+    global_features: Floats  # [B, len(spaces.global_features)]
+    choices: Mapping[str, Choice]  # one for every action in the spaces
+
+    @property
+    def size(self) -> int:
+        """B, the number of frames."""
+        return len(self.global_features)
+
+
+def one_per_frame(size: int) -> Places:
+    """The first entity of each frame, or the frame itself as the actor of a global action."""
+    return Places(np.ones(size, np.int64), np.zeros(size, np.int64))
+
+
+@array_jit
+def _places(counts: Ints, chosen: Bools) -> tuple[Ints, Ints]:
+    found = np.zeros_like(counts)
+    positions = np.empty(np.count_nonzero(chosen), np.int64)
+    row = filled = 0
+    for frame, count in enumerate(counts):
+        for position in range(count):
+            if chosen[row + position]:
+                positions[filled] = position
+                found[frame] += 1
+                filled += 1
+        row += count
+    return found, positions

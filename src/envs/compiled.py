@@ -1,0 +1,222 @@
+"""The base of built-in envs: all state in arrays, and one Numba call for all copies."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numba import literal_unroll
+from numpy.typing import DTypeLike, NDArray
+
+from envs.batch import Actions, Batch, Choice, Entities, Floats, Ints
+from envs.errors import EnvError
+from envs.jit import array_jit, jit
+from envs.spaces import Categorical, Spaces
+from envs.streams import Keys, fold, to_unit
+from envs.vector import ALL, Snapshot, Step, VecEnv
+
+Games = NDArray[Any]  # one record per env
+Game = Any  # one such record, whose fields Numba exposes as attributes
+
+_COMMON_FIELDS: dict[str, DTypeLike] = {
+    "key": np.uint64,  # the generator's state; first, so that `uniform` is the same code for all
+    "steps": np.int64,  # taken in this episode, the current one included
+    "reward": np.float64,
+    "terminated": np.bool_,
+    "truncated": np.bool_,
+}
+
+
+class Sheet(NamedTuple):
+    """Where an env's kernel writes its frames, one after another."""
+
+    counts: Ints
+    features: Floats
+    kinds: Ints
+    global_features: Floats
+    filled: Ints  # [1] the rows written so far
+
+
+@jit
+def put(sheet: Sheet, frame: int, kind: int, features: tuple[float, ...]) -> None:
+    """Add an entity to a frame."""
+    row = put_bare(sheet, frame, kind)
+    column = 0
+    for value in literal_unroll(features):
+        sheet.features[row, column] = value
+        column += 1  # noqa: SIM113 (Numba cannot enumerate a mixed tuple)
+
+
+@jit
+def put_bare(sheet: Sheet, frame: int, kind: int) -> int:
+    """Add an entity whose features are all 0, if it has any, and return its row."""
+    row: int = sheet.filled[0]
+    sheet.kinds[row] = kind
+    sheet.counts[frame] += 1
+    sheet.filled[0] += 1
+    return row
+
+
+@jit
+def uniform(game: Game) -> float:
+    """A number in [0, 1) from the game's own generator."""
+    game.key = fold(game.key, np.uint64(0))
+    return float(to_unit(game.key))
+
+
+@jit
+def below(game: Game, bound: int) -> int:
+    """A whole number in [0, bound) from the game's own generator."""
+    return int(uniform(game) * bound)
+
+
+class CompiledEnv(VecEnv):
+    """Does the bookkeeping of a `VecEnv` around the rules of a subclass.
+
+    Scalars live in `games`, a record per env. State whose size depends on the settings lives in
+    `arrays`, so that one compilation serves all sizes. Hooks get the indices of the envs to handle.
+    """
+
+    divisible = True
+    reported: ClassVar[tuple[str, ...]] = ()  # fields of a game to report when its episode ends
+
+    def __init__(
+        self,
+        num_envs: int,
+        spaces: Spaces,
+        *,
+        fields: Mapping[str, DTypeLike] | None = None,
+        arrays: Mapping[str, tuple[DTypeLike, tuple[int, ...]]] | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        """
+        Args:
+            fields: the type of each scalar that a game has besides the common ones.
+            arrays: the type and shape, for one env, of each array.
+            max_steps: truncates episodes.
+        """
+        self.num_envs, self.spaces, self.max_steps = num_envs, spaces, max_steps
+        record = np.dtype(list({**_COMMON_FIELDS, **(fields or {})}.items()), align=True)
+        self.games: Games = np.zeros(num_envs, record)
+        self.arrays = {
+            name: np.zeros((num_envs, *shape), dtype)
+            for name, (dtype, shape) in (arrays or {}).items()
+        }
+        self._indices = np.arange(num_envs)
+
+    @abstractmethod
+    def begin(self, envs: Ints) -> None:
+        """Set up new episodes."""
+
+    @abstractmethod
+    def advance(self, envs: Ints, actions: Actions) -> None:
+        """Play one step, and set `reward`, `terminated` and `truncated` where they are not 0."""
+
+    @abstractmethod
+    def room(self, envs: Ints) -> int:
+        """An upper bound on the entities that these envs show in all."""
+
+    @abstractmethod
+    def describe(self, envs: Ints, sheet: Sheet) -> None:
+        """Write one frame per env."""
+
+    @abstractmethod
+    def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:
+        """The decisions that the frames ask for."""
+
+    def training_reward(self, games: Games) -> NDArray[np.float64]:
+        """What learners see of the step just played."""
+        return games["reward"].copy()
+
+    def metrics(self, games: Games) -> dict[str, NDArray[Any]]:
+        """The env's own figures for finished games."""
+        return {name: games[name] for name in self.reported}
+
+    def reset(self, seeds: Keys, envs: slice = ALL) -> Batch:
+        self.games["key"][envs] = seeds
+        self._restart(self._indices[envs])
+        return self.observe(envs)
+
+    def step(self, actions: Actions, envs: slice = ALL) -> Step:
+        games, indices = self.games[envs], self._indices[envs]
+        self._check(actions)
+        _open_step(games)
+        self.advance(indices, actions)
+        reward, terminated, truncated = _close_step(games, self.max_steps or 0)
+        training_reward = self.training_reward(games)
+        ended = indices[terminated | truncated]
+        final, metrics = None, {}
+        if len(ended):
+            final, metrics = self.frames(ended), self.metrics(self.games[ended])
+            self._restart(ended)
+        obs = self.frames(indices)
+        return Step(obs, reward, training_reward, terminated, truncated, final, metrics)
+
+    def observe(self, envs: slice = ALL) -> Batch:
+        return self.frames(self._indices[envs])
+
+    def frames(self, envs: Ints) -> Batch:
+        """The current frames of any envs."""
+        room, size = self.room(envs), len(envs)
+        sheet = Sheet(
+            counts=np.zeros(size, np.int64),
+            features=np.zeros((room, self.spaces.width), np.float32),
+            kinds=np.empty(room, np.int64),
+            global_features=np.zeros((size, len(self.spaces.global_features)), np.float32),
+            filled=np.zeros(1, np.int64),
+        )
+        self.describe(envs, sheet)
+        rows = sheet.filled[0]
+        entities = Entities(sheet.counts, sheet.features[:rows], sheet.kinds[:rows])
+        return Batch(entities, sheet.global_features, self.choices(envs, entities))
+
+    def figures(self, envs: slice = ALL) -> dict[str, NDArray[Any]]:
+        return self.metrics(self.games[envs].copy())
+
+    def snapshot(self, envs: slice = ALL) -> Snapshot:
+        return {name: array[envs].copy() for name, array in self._state().items()}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        state = self._state()
+        if {k: v.shape for k, v in state.items()} != {k: v.shape for k, v in snapshot.items()}:
+            raise EnvError("the snapshot is of another env, or of one with other settings")
+        for name, array in state.items():
+            array[...] = snapshot[name]
+
+    def _state(self) -> Snapshot:
+        fields = {f"games.{name}": self.games[name] for name in self.games.dtype.names or ()}
+        return fields | self.arrays
+
+    def _restart(self, envs: Ints) -> None:
+        self.games["steps"][envs] = 0
+        self.begin(envs)
+
+    def _check(self, actions: Actions) -> None:
+        for name, space in self.spaces.actions.items():
+            if name not in actions:
+                raise EnvError(f"the action {name!r} is missing")
+            if isinstance(space, Categorical) and not _all_below(actions[name], len(space.labels)):
+                raise EnvError(f"the action {name!r} takes 0 to {len(space.labels) - 1}")
+
+
+@array_jit
+def _all_below(values: Ints, bound: int) -> bool:
+    return bool(((values >= 0) & (values < bound)).all())
+
+
+@jit
+def _open_step(games: Games) -> None:
+    for game in games:
+        game.steps += 1
+        game.reward = 0.0
+        game.terminated = game.truncated = False
+
+
+@array_jit
+def _close_step(games: Games, max_steps: int) -> tuple[Any, Any, Any]:
+    reward = np.empty(len(games))
+    terminated, truncated = np.empty(len(games), np.bool_), np.empty(len(games), np.bool_)
+    for i, game in enumerate(games):
+        reward[i], terminated[i] = game.reward, game.terminated
+        truncated[i] = (game.truncated or game.steps == max_steps) and not game.terminated
+    return reward, terminated, truncated

@@ -1,0 +1,28 @@
+"""The built-in envs by name. Each is imported only when it is asked for."""
+
+import inspect
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from envs.settings import build
+
+if TYPE_CHECKING:
+    from envs.vector import VecEnv
+
+BUILT_IN = {
+    "snake": "envs.snake.env:Snake",
+    "multi_snake": "envs.snake.multi:MultiSnake",
+}
+
+
+def make_env(name: str, kwargs: Mapping[str, Any], num_envs: int, path: str = "env") -> "VecEnv":
+    """Build a built-in env. Errors in `kwargs` name their key under the config section `path`."""
+    env: VecEnv = build(resolve_name(BUILT_IN[name]), kwargs, f"{path}.kwargs", num_envs)
+    return env
+
+
+def default_kwargs(name: str) -> dict[str, Any]:
+    """What a built-in env assumes for each of its settings."""
+    parameters = inspect.signature(resolve_name(BUILT_IN[name])).parameters.values()
+    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}

@@ -1,0 +1,90 @@
+"""The contract between envs and everything that steps them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from envs.batch import Actions, Batch, Bools, Ints
+from envs.spaces import Spaces
+from envs.streams import Keys
+
+ALL = slice(None)
+Picture = NDArray[np.uint8]  # [height, width, 3] RGB
+Snapshot = dict[str, NDArray[Any]]
+
+
+class Step(NamedTuple):
+    """The outcome of one action in each of B envs, E of which ended their episode."""
+
+    obs: Batch  # where an episode ended, the first frame of the next
+    reward: NDArray[np.float64]  # [B] the env's own reward, which scores are made of
+    training_reward: NDArray[np.float64]  # [B] what learners maximise: `reward`, unless shaped
+    terminated: Bools  # [B] nothing follows
+    truncated: Bools  # [B] cut short by a limit; never set together with `terminated`
+    final: Batch | None  # the last frames of the E episodes, or None if there are none
+    metrics: Mapping[str, NDArray[Any]]  # [E] each, the env's own figures for those episodes
+
+    @property
+    def ended(self) -> Bools:
+        """[B] whether the episode is over, for either reason."""
+        return self.terminated | self.truncated
+
+
+class Seats(NamedTuple):
+    """Who sits behind each of B envs. The players of a match hold neighbouring envs."""
+
+    match: Ints
+    player: Ints
+    moves: Bools  # False while a player waits; that frame has no actors
+
+
+class VecEnv(ABC):
+    """Many copies of one env. Each starts its next episode as soon as one ends.
+
+    Methods take `envs`, a slice of whole matches, and their arrays cover that slice alone. The
+    arrays that they return are the caller's to keep.
+    """
+
+    spaces: Spaces
+    num_envs: int
+    players: int = 1  # envs per match
+    divisible: bool = False  # whether threads, or forked copies, may each step their own slice
+
+    @abstractmethod
+    def reset(self, seeds: Keys, envs: slice = ALL) -> Batch:
+        """Start afresh. An env's future depends only on its own seed and its actions."""
+
+    @abstractmethod
+    def step(self, actions: Actions, envs: slice = ALL) -> Step:
+        """Apply one decision per actor of the current frames."""
+
+    @abstractmethod
+    def observe(self, envs: slice = ALL) -> Batch:
+        """The current frames. Changes nothing."""
+
+    @abstractmethod
+    def snapshot(self, envs: slice = ALL) -> Snapshot:
+        """A copy of all state, generators included, as numeric arrays with a row per env."""
+
+    @abstractmethod
+    def restore(self, snapshot: Snapshot) -> None:
+        """Go back to a snapshot of all envs of a `VecEnv` that was built with the same arguments."""
+
+    def seats(self, envs: slice = ALL) -> Seats:
+        """By default every player moves at every step."""
+        match, player = np.divmod(np.arange(self.num_envs)[envs], self.players)
+        return Seats(match, player, np.ones(len(match), np.bool_))
+
+    def figures(self, envs: slice = ALL) -> Mapping[str, NDArray[Any]]:  # noqa: ARG002
+        """What `Step.metrics` would say if the current episodes ended now."""
+        return {}
+
+    def render(self, env: int) -> Picture | None:  # noqa: ARG002
+        """A picture of one env, or None if it has none."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the env holds."""

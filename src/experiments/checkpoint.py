@@ -1,0 +1,113 @@
+"""Checkpoints: folders of safetensors and JSON, so that opening one runs no code.
+
+Each is written whole under another name and then renamed. `latest` and `best` are links.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from agents.compute import Compute
+from agents.learner import Learner, State
+from agents.policy import WEIGHTS_FILE, NetworkPolicy
+from envs.errors import UserError
+
+FORMAT = 1
+INDEX_FILE, STATE_FILE = "checkpoint.json", "learner.safetensors"
+
+
+class CheckpointError(UserError, OSError):
+    """A checkpoint cannot be written or read."""
+
+
+def save_checkpoint(
+    run: Path, learner: Learner, facts: Mapping[str, Any], *, best: bool, keep: int | None
+) -> None:
+    """Save a learner as the latest of a run. `facts` is plain data that `read_facts` returns."""
+    root, state = run / "checkpoints", learner.state()
+    folder, draft = root / f"step-{learner.steps:012d}", root / ".part"
+    try:
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        learner.policy.save(draft)
+        save_file(state, draft / STATE_FILE)
+        index = json.dumps({"format": FORMAT, **facts}, indent=2)
+        (draft / INDEX_FILE).write_text(index, encoding="utf-8")
+        _sync(*draft.iterdir(), draft)
+        shutil.rmtree(folder, ignore_errors=True)  # left by a run that died before linking it
+        draft.rename(folder)
+        for name in ("best", "latest") if best else ("latest",):
+            draft.symlink_to(folder.name)
+            draft.replace(root / name)
+        _sync(root)
+    except (OSError, SafetensorError) as error:
+        raise CheckpointError(f"cannot write {folder}: {error}. Earlier ones are intact") from None
+    if keep is not None:
+        for old in sorted(root.glob("step-*"))[:-keep]:
+            if old.resolve() not in ((root / "best").resolve(), folder.resolve()):
+                shutil.rmtree(old)
+
+
+def find_checkpoint(path: str | os.PathLike[str]) -> Path:
+    """A checkpoint folder, given itself or a run folder, which stands for its latest one."""
+    path = Path(path).expanduser()
+    for folder in (path, path / "checkpoints" / "latest"):
+        if (folder / INDEX_FILE).is_file():
+            return folder
+    problem = "holds no checkpoint" if path.exists() else "does not exist"
+    raise CheckpointError(f"{path} {problem}: name a run folder, or one of its checkpoints/")
+
+
+def read_facts(folder: Path) -> dict[str, Any]:
+    """What the loop saved beside the learner."""
+    with _reading(folder):
+        facts: dict[str, Any] = json.loads((folder / INDEX_FILE).read_bytes())
+        if facts["format"] != FORMAT:
+            raise ValueError(f"its format is {facts['format']}, and this release reads {FORMAT}")
+        return facts
+
+
+def read_state(folder: Path) -> State:
+    """The learner's state."""
+    with _reading(folder):
+        return load_file(folder / STATE_FILE)
+
+
+def load_weights(network: torch.nn.Module, folder: Path) -> None:
+    """Put a checkpoint's weights and normalisers into a network of the same shape."""
+    with _reading(folder):
+        network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+
+
+def load_policy(path: str | os.PathLike[str], compute: Compute | None = None) -> NetworkPolicy:
+    """The policy of a checkpoint folder, or the latest of a run folder, by default on the CPU."""
+    folder = find_checkpoint(path)
+    read_facts(folder)
+    with _reading(folder):
+        return NetworkPolicy.load(folder, compute or Compute())
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise CheckpointError(f"cannot load the checkpoint {folder}: {cause}") from None
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

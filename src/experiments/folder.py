@@ -1,0 +1,80 @@
+"""The run folder: where it goes, and its config, metrics and summary."""
+
+import fcntl
+import json
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import yaml
+
+from envs.errors import ConfigError
+
+CONFIG_FILE, METRICS_FILE, SUMMARY_FILE = "config.yaml", "metrics.jsonl", "summary.json"
+
+
+def default_folder(data_dir: str, *labels: object) -> Path:
+    """A new folder's path under `outputs/`, which sorts by time."""
+    label = re.sub(r"[^\w.-]+", "_", "-".join(map(str, labels)))[:60]
+    name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}-{label}-{secrets.token_hex(2)}"
+    return Path(str(data_dir)).expanduser() / "outputs" / name
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Leave the old file or the whole new one, whenever the process dies."""
+    draft = path.with_name(f".{path.name}.part")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def write_json(path: Path, data: Mapping[str, Any]) -> None:
+    """Write a result, atomically."""
+    write_atomically(path, json.dumps(data, indent=2) + "\n")
+
+
+class RunFolder:
+    """A folder that this process alone is writing."""
+
+    def __init__(self, path: Path, metrics: TextIO) -> None:
+        self.path, self._metrics = path, metrics
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        """Record the resolved config."""
+        text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+        write_atomically(self.path / CONFIG_FILE, text)
+
+    def log(self, metrics: Mapping[str, float]) -> None:
+        """Add a line of metrics."""
+        self._metrics.write(json.dumps(metrics) + "\n")
+
+    def logged_bytes(self) -> int:
+        """How much has been logged, all of which is now on disk."""
+        os.fsync(self._metrics.fileno())
+        return os.fstat(self._metrics.fileno()).st_size
+
+    def rewind(self, logged_bytes: int) -> None:
+        """Forget what was logged after a checkpoint, since resuming logs it again."""
+        self._metrics.truncate(min(logged_bytes, self.logged_bytes()))
+        (self.path / SUMMARY_FILE).unlink(missing_ok=True)
+
+
+@contextmanager
+def claim(path: Path, *, resume: bool) -> Iterator[RunFolder]:
+    """Take a folder for a run. A run never overwrites another, finished or not."""
+    path.mkdir(parents=True, exist_ok=True)
+    if not resume and (path / CONFIG_FILE).exists():
+        raise ConfigError(f"{path} already holds a run: choose another folder, or resume={path}")
+    with (path / METRICS_FILE).open("a", buffering=1, encoding="utf-8") as metrics:
+        try:
+            fcntl.lockf(metrics, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise ConfigError(f"another process is training in {path}") from None
+        yield RunFolder(path, metrics)
