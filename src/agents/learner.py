@@ -29,16 +29,16 @@ class DivergenceError(UserError, ArithmeticError):
 class Policy(Protocol):
     """Whatever acts: a network, a search or a script."""
 
+    @property
+    def spaces(self) -> Spaces:
+        """What it was built to see and do."""
+
     def act(self, batch: Batch, keys: Keys | None = None) -> Actions:
         """Draw with one key per frame, or without keys take the likeliest action."""
 
 
 class LearnedPolicy(Policy, Protocol):
     """A policy that can be put in a checkpoint."""
-
-    @property
-    def spaces(self) -> Spaces:
-        """What it was built to see and do."""
 
     def save(self, folder: Path) -> None:
         """Write all that is needed to load it, as plain data."""

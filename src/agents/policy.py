@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, Self
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from agents.compute import Compute
@@ -103,7 +103,7 @@ class NetworkPolicy:
         }
         (folder / SETTINGS_FILE).write_text(json.dumps(settings, indent=2), encoding="utf-8")
         weights = {name: x.to("cpu", copy=True) for name, x in network.state_dict().items()}
-        save_file(weights, folder / WEIGHTS_FILE)
+        (folder / WEIGHTS_FILE).write_bytes(save(weights))
 
     @classmethod
     def load(cls, folder: Path, compute: Compute) -> Self:

@@ -1,36 +1,50 @@
-"""Runs a learner on all members of its team."""
+"""Runs a learner, or anything else that shares work through a team, on all its members."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVarTuple, cast
 
 import torch
 
 from agents.compute import Compute
-from agents.learner import Learner
+from agents.team import Team
+
+Targets = TypeVarTuple("Targets")
 
 
 @contextmanager
-def on_all_cores(learner: Learner, compute: Compute) -> Iterator[Learner]:
-    """The learner, backed by forked copies where that works, and elsewhere by threads.
+def on_all_cores(compute: Compute, *targets: *Targets) -> Iterator[tuple[*Targets]]:
+    """Stand-ins whose methods also run in forked copies. Where forking fails, threads do the work.
 
-    Load weights before entering. Afterwards only the policy is whole: the copies held some envs.
+    Load weights before entering. Afterwards a learner's policy is whole, but the copies took the
+    state of their envs with them.
     """
     team = compute.team
     if team.size > 1 and compute.device.type == "cpu" and sys.platform == "linux":
-        with team.forked(_Probed(learner, compute)) as call:
-            if call("can_learn"):
-                yield cast(Learner, _Leader(learner, call))
+        probe = _Probe(team)
+        with team.forked([probe, *targets]) as call:
+            if call(probe, "can_learn"):
+                stand_ins = [None if t is None else _StandIn(t, call) for t in targets]
+                yield cast(tuple[*Targets], tuple(stand_ins))
                 return
-    yield learner
+    yield targets
 
 
-class _Probed:
-    def __init__(self, learner: Learner, compute: Compute) -> None:
-        self.step, self.state, self.restore = learner.step, learner.state, learner.restore
-        self._team = compute.team
+class _StandIn:
+    def __init__(self, target: Any, call: Callable[..., Any]) -> None:
+        self._target, self._call = target, call
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._target, name)
+        return partial(self._call, self._target, name) if inspect.ismethod(found) else found
+
+
+class _Probe:
+    def __init__(self, team: Team) -> None:
+        self._team = team
 
     def can_learn(self) -> bool:
         return all(self._team.map(_has_autograd, range(self._team.size)))
@@ -39,18 +53,7 @@ class _Probed:
 def _has_autograd(_member: int) -> bool:
     """False in a fork of a process that has a GPU and has already run a backward pass."""
     try:
-        torch.ones((), requires_grad=True).backward()  # type: ignore[no-untyped-call]
+        torch.ones((), requires_grad=True).backward()
     except RuntimeError:
         return False
     return True
-
-
-class _Leader:
-    def __init__(self, learner: Learner, call: Callable[..., Any]) -> None:
-        self._learner = learner
-        self.step, self.state, self.restore = (
-            partial(call, m) for m in ("step", "state", "restore")
-        )
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._learner, name)

@@ -13,6 +13,7 @@ class Segments:
 
     Rows past the last segment are padding, which keeps shapes fixed for CUDA graphs. Padding
     belongs to no segment and reaches no result. No method makes the host wait for the device.
+    A result may be the argument itself, so it must not be changed in place.
     """
 
     def __init__(self, counts: Tensor, size: int) -> None:
@@ -28,9 +29,6 @@ class Segments:
     @cached_property
     def owner(self) -> Tensor:
         """[size] the segment of each row, or S for padding."""
-        if self.counts.is_cpu:  # ten times faster there; a GPU would walk the padding serially
-            counts = torch.cat([self.counts, self.size - self.bounds[-1:]])
-            return torch.repeat_interleave(counts, output_size=self.size)
         return torch.searchsorted(self.bounds[1:], self.rows, right=True)
 
     @cached_property
@@ -41,12 +39,12 @@ class Segments:
     def spread(self, values: Tensor) -> Tensor:
         """[S, ...] to [size, ...]: each row gets its segment's value, and padding gets 0."""
         if values.requires_grad and values.is_cuda:
-            spread: Tensor = _Spread.apply(values, self)  # type: ignore[no-untyped-call]
+            spread: Tensor = _Spread.apply(values, self)
             return spread
         return F.pad(values, (0, 0) * (values.dim() - 1) + (0, 1)).index_select(0, self.owner)
 
     def runs(self, starts: Tensor, limit: int) -> Tensor:
-        """[size] `starts[s]`, `starts[s] + 1` and so on along segment s; padding is below `limit`."""
+        """[size] `starts[s]`, `starts[s] + 1` and so on along segment s, all below `limit`."""
         return (self.rows + self.spread(starts - self.starts)).clamp_(max=limit - 1)
 
     def locate(self, positions: Tensor, within: "Segments") -> Tensor:
@@ -54,6 +52,14 @@ class Segments:
         # Padding is scattered, because the gradient of a much repeated row is slow on a GPU.
         elsewhere = self.rows % max(within.size, 1)
         return torch.where(self.real, self.spread(within.starts) + positions, elsewhere)
+
+    def pick(self, values: Tensor, positions: Tensor, within: "Segments") -> Tensor:
+        """[size, ...] the rows of `values` that `locate` finds."""
+        return values.index_select(0, self.locate(positions, within))
+
+    def masked(self, values: Tensor) -> Tensor:
+        """[size, ...] with 0 for padding."""
+        return values.where(self.real.view(-1, *[1] * (values.dim() - 1)), 0)
 
     def sum(self, values: Tensor) -> Tensor:
         """[size, ...] to [S, ...]."""
@@ -72,8 +78,7 @@ class Segments:
 
     def log_softmax(self, logits: Tensor) -> Tensor:
         """[size, ...] normalised within each segment, with 0 for padding."""
-        shifted = logits - self.spread(self.max(logits.detach()))
-        shifted = torch.where(self.real.view(-1, *[1] * (logits.dim() - 1)), shifted, 0)
+        shifted = self.masked(logits - self.spread(self.max(logits.detach())))
         return shifted - self.spread(self.sum(shifted.exp()).clamp(min=0.5).log())
 
     def _blank(self, values: Tensor) -> Tensor:
@@ -99,7 +104,7 @@ class Pairs:
     def __init__(self, queries: Segments, keys: Segments, size: int) -> None:
         self.queries, self.keys = queries, keys
         self.first_key = queries.spread(keys.starts)  # [queries]
-        self.by_query = Segments(queries.spread(keys.counts), size)
+        self.by_query = type(keys)(queries.spread(keys.counts), size)
 
     @cached_property
     def key(self) -> Tensor:

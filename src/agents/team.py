@@ -64,17 +64,18 @@ class Team:
         return [shares[i % self.size][i // self.size] for i in range(len(items))]
 
     @contextmanager
-    def forked(self, target: Any) -> Iterator[Callable[..., Any]]:
-        """Yields `call(name, *arguments)`, which runs a method of `target` in every member."""
+    def forked(self, targets: Sequence[Any]) -> Iterator[Callable[..., Any]]:
+        """Yields `call(target, name, *arguments)`, which runs a method in every member."""
+        by_id = {id(target): target for target in targets}
 
-        def call(name: str, *arguments: Any) -> Any:
-            self._tell((name, arguments))
+        def call(target: Any, name: str, *arguments: Any) -> Any:
+            self._tell((id(target), name, arguments))
             return getattr(target, name)(*arguments)
 
         self._boxes = [[os.memfd_create("ennead") for _ in range(self.size)] for _ in range(2)]
         try:
             for member in range(1, self.size):
-                self._fork(member, target)
+                self._fork(member, by_id)
             yield call
         finally:
             for pid, link in self._links.items():
@@ -85,7 +86,7 @@ class Team:
                 os.close(box)
             self._links, self._boxes = {}, []
 
-    def _fork(self, member: int, target: Any) -> None:
+    def _fork(self, member: int, targets: dict[int, Any]) -> None:
         near, far = Pipe()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             pid = os.fork()  # helpers only compute, so other threads' locks are not in their way
@@ -96,7 +97,7 @@ class Team:
         for link in (near, *self._links.values()):  # or the leader's death would go unnoticed
             link.close()
         self._member, self._links = member, {os.getppid(): far}
-        _serve(target, far)
+        _serve(targets, far)
 
     def _exchange(self, share: Callable[[int], list[Result]]) -> list[list[Result]]:
         # The sets alternate, since a member may write again while another is still reading.
@@ -155,13 +156,13 @@ def _named(pid: int) -> Iterator[None]:
         raise HelperError(f"helper process {pid} died, perhaps for lack of memory") from None
 
 
-def _serve(target: Any, leader: Connection) -> NoReturn:
+def _serve(targets: dict[int, Any], leader: Connection) -> NoReturn:
     """A helper's life. It ends in silence, since the leader meets and reports the same errors."""
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
         while True:
-            name, arguments = leader.recv()
-            getattr(target, name)(*arguments)
+            target, name, arguments = leader.recv()
+            getattr(targets[target], name)(*arguments)
     finally:
         os._exit(0)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from agents.compute import Compute
 from agents.learner import Learner, State
@@ -38,7 +38,7 @@ def save_checkpoint(
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         learner.policy.save(draft)
-        save_file(state, draft / STATE_FILE)
+        (draft / STATE_FILE).write_bytes(save(state))
         index = json.dumps({"format": FORMAT, **facts}, indent=2)
         (draft / INDEX_FILE).write_text(index, encoding="utf-8")
         _sync(*draft.iterdir(), draft)

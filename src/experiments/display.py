@@ -47,7 +47,9 @@ class Display:
             rows = {name: Text(str(value), overflow="fold") for name, value in facts.items()}
             self.console.print(_panel(title, rows))
         else:
-            self.say("\n".join([title, *[f"  {name:<18}{value}" for name, value in facts.items()]]))
+            self.say(
+                "\n".join([title, *[f"  {name:<20} {value}" for name, value in facts.items()]])
+            )
 
     def say(self, message: str) -> None:
         """Show a line of text as it is."""

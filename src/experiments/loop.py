@@ -115,7 +115,7 @@ class Loop:
         elif config.capture_videos:
             video = self.folder.path / "videos" / f"step-{self.learner.steps:012d}.gif"
         stream = "final evaluation" if is_final else "evaluation"
-        return self.evaluator.evaluate(self.learner.policy, self.config.seed, stream, video)
+        return self.evaluator.evaluate(self.config.seed, stream, video)
 
     def _save(self, *, best: bool) -> None:
         self.progress.logged_bytes = self.folder.logged_bytes()

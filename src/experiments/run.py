@@ -121,7 +121,7 @@ def _train(
     found: str,
 ) -> Run:
     learner: Learner = make_learner(config, env, compute)
-    evaluator = config.eval and Evaluator(config.eval, config.env, env.spaces)
+    evaluator = config.eval and Evaluator(config.eval, config.env, learner.policy, compute)
     progress = Progress()
     with claim(path, resume=bool(config.resume)) as folder:
         if config.resume:
@@ -133,7 +133,7 @@ def _train(
         display.facts(
             f"Ennead: {config.algo} on {config.env.id}", _banner(config, learner, found, path)
         )
-        with on_all_cores(learner, compute) as learner:
+        with on_all_cores(compute, learner, evaluator) as (learner, evaluator):
             figures = Loop(
                 config=config,
                 learner=learner,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from agents.segments import Pairs
+from agents.segments import Pairs, Segments
 
 NORM_EPSILON = 1e-5
 FEATURE_CLIP = 5.0
@@ -82,3 +82,4 @@ class Kernels(NamedTuple):
     embed: Callable[[Embedding, Tokens], Tensor]
     layer_norm: Callable[[Norm], Tensor]
     gelu: Callable[[Activation], Tensor]
+    segments: type[Segments] = Segments

@@ -15,7 +15,6 @@ from agents.nets.encoder import Context, Encoder
 from agents.nets.heads import head_for
 from agents.nets.normaliser import Normaliser
 from agents.nets.roguenet import RogueNet
-from agents.segments import Segments
 from envs.batch import Batch
 from envs.spaces import Spaces
 
@@ -95,6 +94,6 @@ class ActorCritic(nn.Module):
 
 
 def _context(frames: Frames[Tensor], compute: Compute, dropout_key: Tensor | None) -> Context:
-    tokens = Segments(frames.tokens.counts, len(frames.tokens.kinds))
-    read = Segments(frames.read.counts, len(frames.read.values))
+    tokens = compute.kernels.segments(frames.tokens.counts, len(frames.tokens.kinds))
+    read = compute.kernels.segments(frames.read.counts, len(frames.read.values))
     return Context(frames, tokens, read, compute.kernels, Dropout(dropout_key))

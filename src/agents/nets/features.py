@@ -51,4 +51,4 @@ class FeatureReader(nn.Module):
         if self._shared:
             return features[:, self._shared]
         values = features.gather(1, self.columns.index_select(0, kinds))
-        return values * self.has.index_select(0, kinds)[:, None]
+        return values.where(self.has.index_select(0, kinds)[:, None], 0)

@@ -17,8 +17,8 @@ def head_for(space: Action, width: int, d_qk: int) -> nn.Module:
 
 
 def _pick(rows: Tensor, read: Segments, places: Column[Tensor]) -> tuple[Tensor, Segments]:
-    by_frame = Segments(places.counts, len(places.values))
-    return rows.index_select(0, by_frame.locate(places.values, read)), by_frame
+    by_frame = type(read)(places.counts, len(places.values))
+    return by_frame.pick(rows, places.values, read), by_frame
 
 
 class CategoricalHead(nn.Module):

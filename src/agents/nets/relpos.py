@@ -112,7 +112,7 @@ class RelativePositions(nn.Module):
     def _offsets(self, features: Tensor, kinds: Tensor, pairing: Pairing) -> list[Tensor]:
         """Per axis, the query's position less the key's."""
         axes = self.position(features, kinds).T.contiguous()
-        return [pairing.of_query(axis).sub_(pairing.pairs.of_key(axis)) for axis in axes]
+        return [pairing.of_query(axis) - pairing.pairs.of_key(axis) for axis in axes]
 
     def _mask(self, kinds: Tensor, pairing: Pairing) -> Tensor | None:
         if self.placed is None:

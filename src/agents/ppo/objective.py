@@ -40,11 +40,11 @@ def objective(
     sums, drifts = [], []
     for name, distribution in new.actions.items():
         taken, actors = old.taken[name], distribution.actors
-        log_ratio = (distribution.log_prob(taken.choice) - taken.log_prob).where(actors.real, 0)
+        log_ratio = actors.masked(distribution.log_prob(taken.choice) - taken.log_prob)
         policy = clipped_policy_loss(
             log_ratio, actors.spread(goals.advantage), clip=config.clip_coef
         )
-        sums.append(torch.stack([policy, distribution.entropy().where(actors.real, 0)]).sum(1))
+        sums.append(torch.stack([policy, actors.masked(distribution.entropy())]).sum(1))
         log_ratio = log_ratio.detach()
         clipped = log_ratio.expm1().abs_() > config.clip_coef
         drifts.append(torch.stack([approximate_kl(log_ratio), clipped]).sum(1))

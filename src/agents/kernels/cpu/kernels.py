@@ -1,6 +1,7 @@
 """The CPU's kernels."""
 
 from agents.kernels.cpu import attention, layers
+from agents.kernels.cpu.segments import HostSegments
 from agents.kernels.fused import Fused
 from agents.kernels.interface import Kernels
 
@@ -9,4 +10,5 @@ KERNELS = Kernels(
     embed=Fused(layers.embed_forward, layers.embed_backward),
     layer_norm=Fused(layers.norm_forward, layers.norm_backward),
     gelu=Fused(layers.gelu_forward, layers.gelu_backward),
+    segments=HostSegments,
 )

@@ -1,0 +1,127 @@
+"""Each fused kernel against its plain twin, outputs and gradients."""
+
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from support.attention import VARIANTS, random_attention, with_gradients
+
+from agents.kernels.fused import kernels_for
+from agents.kernels.interface import Activation, Attention, Embedding, Norm, Pattern, Terms, Tokens
+from agents.kernels.plain import PLAIN
+from agents.segments import Pairs
+
+FRAMES = st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=6)
+
+
+@pytest.fixture(scope="module", params=["numba", pytest.param("triton", marks=pytest.mark.triton)])
+def backend(request):
+    """Fused kernels, and where they run. Without a GPU, Triton's run in its interpreter."""
+    if request.param == "numba":
+        return kernels_for("cpu"), "cpu"
+    pytest.importorskip("triton")
+    return kernels_for("cuda"), "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def assert_twins(fused, plain):
+    for ours, theirs in zip(fused, plain, strict=True):
+        scale = max(theirs.abs().max().item(), 1) if theirs.numel() else 1
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-5 * scale)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@given(frames=FRAMES, seed=st.integers(0, 99), padding=st.sampled_from([0, 0, 3]))
+@example(frames=[(70, 2), (0, 0), (45, 1)], seed=0, padding=0)
+@example(frames=[(0, 0)], seed=0, padding=0)
+@settings(max_examples=12)
+def test_attention(backend, variant, frames, seed, padding):
+    kernels, device = backend
+    ours = random_attention(variant, frames, seed, kernels, device, padding)
+    theirs = random_attention(variant, frames, seed, PLAIN, device, padding)
+    assert_twins(with_gradients(kernels.attend, *ours), with_gradients(PLAIN.attend, *theirs))
+
+
+def test_attention_worked_by_hand(backend):
+    # Scores 0 and log 3 give probabilities 1/4 and 3/4, of the values 1 + 0 * 5 and 2 + 2 * 3.
+    for kernels in (backend[0], PLAIN):
+        with torch.device(backend[1]):
+            pairs = Pairs(*[kernels.segments(torch.tensor([n]), n) for n in (1, 2)], 2)
+            terms = Terms(torch.tensor([[0], [1]], dtype=torch.int32))
+            columns = [1.0], [1.0, 0.0], [1.0, 2.0], [-1.0, math.log(3)], [0.0, 2.0], [5.0, 3.0]
+            inputs = Attention(*[torch.tensor(column)[:, None] for column in columns])
+        assert kernels.attend(inputs, Pattern(1, pairs, terms, terms)).item() == pytest.approx(6.25)
+
+
+def test_attention_survives_huge_scores(backend):
+    kernels, device = backend
+    inputs, pattern = random_attention("bare", [(5, 5)], 0, kernels, device)
+    results = with_gradients(kernels.attend, inputs._replace(query=inputs.query * 1e4), pattern)
+    assert all(result.isfinite().all() for result in results)
+
+
+def test_table_gradients_repeat_and_keep_their_precision_when_tiny(backend):
+    kernels, device = backend
+    arguments = random_attention("buckets", [(9, 9)] * 20, 0, kernels, device)
+    usual, again = (with_gradients(kernels.attend, *arguments) for _ in range(2))
+    tiny = with_gradients(lambda *x: kernels.attend(*x) * 2.0**-40, *arguments)
+    assert all(map(torch.equal, usual, again))
+    assert_twins([x * 2.0**40 for x in tiny], usual)
+
+
+@pytest.mark.parametrize("width", [16, 15])
+@given(rows=st.integers(0, 300), features=st.sampled_from([0, 3]))
+@settings(max_examples=6)
+def test_layers(backend, width, rows, features):
+    kernels, device = backend
+    torch.manual_seed(rows)
+    with torch.device(device):
+        statistics = torch.randn(2, 3, features)
+        tokens = Tokens(torch.randn(rows, features) * 4, torch.randint(3, (rows,)), *statistics)
+        cases = {
+            "embed": (
+                Embedding(torch.randn(3, features, width), *torch.randn(3, 3, width)),
+                tokens,
+            ),
+            "layer_norm": (Norm(torch.randn(rows, width) + 3, *torch.randn(2, width)),),
+            "gelu": (Activation(torch.randn(rows, 4 * width) * 4),),
+        }
+    for name, arguments in cases.items():
+        assert_twins(*[with_gradients(getattr(k, name), *arguments) for k in (kernels, PLAIN)])
+
+
+def test_gelu_is_accurate_everywhere():
+    x = torch.cat([torch.linspace(-12, 12, 6396), torch.tensor([0, 1e-20, 1e10, -1e10])])
+    fused = kernels_for("cpu").gelu(Activation(x.view(-1, 64))).flatten()
+    torch.testing.assert_close(
+        fused, torch.nn.functional.gelu(x.double()).float(), rtol=4e-7, atol=6e-7
+    )
+
+
+def test_nan_weights_are_not_hidden_by_relu(backend):
+    kernels, device = backend
+    with torch.device(device):
+        layers = Embedding(torch.full((1, 1, 16), math.nan), *torch.ones(3, 1, 16))
+        tokens = Tokens(torch.ones(1, 1), torch.zeros(1, dtype=torch.int64), *torch.ones(2, 1, 1))
+    assert kernels.embed(layers, tokens).isnan().all()
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_triton_kernels_compile_for_real_gpus(capability, tmp_path):
+    pytest.importorskip("triton")
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    result = subprocess.run(
+        [sys.executable, "-m", "support.compile_triton", str(capability)],
+        cwd=Path(__file__).parents[1],
+        env=environment | {"TRITON_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    assert len(set(result.stdout.split())) == 7
