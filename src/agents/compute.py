@@ -15,7 +15,8 @@ from agents.graphs import Graphed
 from agents.kernels import plain
 from agents.kernels.fused import kernels_for
 from agents.kernels.interface import Kernels
-from agents.ragged import leaves, pad_groups, split_evenly, tree_map
+from agents.packet import Packet
+from agents.ragged import split_evenly, tree_map
 from agents.team import Team
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
@@ -25,7 +26,6 @@ Item, Result = TypeVar("Item"), TypeVar("Result")
 _WORTH_SHARING = 1 << 19
 _CPU_CHUNK = 1 << 23
 _MEMORY_CHUNK = {"cpu": 1 << 26, "cuda": 1 << 30, "mps": 1 << 27}
-_ALIGNMENT = 64  # bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +40,9 @@ class Compute:
 
     @cached_property
     def kernels(self) -> Kernels:
-        """The kernels to use."""
+        """The kernels to use. The fused ones work in float32, which bf16 spares its widest rows."""
         kernels = kernels_for(self.device.type, fused=self.fused)
-        return kernels._replace(gelu=plain.gelu) if self.bf16 else kernels  # stays in 16 bits
+        return kernels._replace(linear=plain.linear, gelu=plain.gelu) if self.bf16 else kernels
 
     def autocast(self) -> AbstractContextManager[Any]:
         """A context in which matrix products have the chosen precision."""
@@ -51,31 +51,20 @@ class Compute:
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
 
     def upload(self, tree: Any) -> Any:
-        """A tree of arrays as tensors on the device. CUDA gets one copy from pinned memory."""
-        if self.graphs:
-            tree = pad_groups(tree)
-        if self.device.type == "cpu":
+        """A tree of arrays as tensors on the device, in one copy."""
+        if self.device.type == "cpu" and not self.graphs:
             return tree_map(torch.from_numpy, tree)
-        if self.device.type != "cuda":
-            return tree_map(lambda array: torch.from_numpy(array).to(self.device), tree)
-        arrays = leaves(tree)
-        sizes = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays]
-        pinned = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=True)
-        host, start = pinned.numpy(), 0
-        for array, size in zip(arrays, sizes, strict=True):
-            np.ndarray(array.shape, array.dtype, host, start)[...] = array
-            start += size
-        parts = iter(pinned.to(self.device, non_blocking=True).split(sizes))
-
-        def view(array: np.ndarray) -> torch.Tensor:
-            dtype = getattr(torch, array.dtype.type.__name__)
-            return next(parts)[: array.nbytes].view(dtype).view(array.shape)
-
-        return tree_map(view, tree)
+        packet = Packet(tree, rounded=self.graphs, pinned=self.device.type == "cuda")
+        return packet.open(packet.data.to(self.device, non_blocking=self.device.type == "cuda"))
 
     def replayed(self, function: Callable[..., Result]) -> Callable[..., Result]:
-        """`function`, through CUDA graphs where they are on. It must not wait for the device."""
-        return Graphed(function) if self.graphs and self.device.type == "cuda" else function
+        """`function`, taking its first argument from the host, and as CUDA graphs if they are on.
+
+        The arguments and the result are trees. The function must not wait for the device.
+        """
+        if self.graphs and self.device.type == "cuda":
+            return Graphed(function, self.device)
+        return lambda on_host, *on_device: function(self.upload(on_host), *on_device)
 
     def lane(self) -> Callable[[], AbstractContextManager[Any]]:
         """Makes contexts whose work on a GPU may overlap that of other lanes."""

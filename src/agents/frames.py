@@ -97,37 +97,57 @@ def _has_global_token(spaces: Spaces) -> bool:
 
 def _tokens(entities: Entities, global_features: Floats, spaces: Spaces) -> TokenRows[np.ndarray]:
     counts, features, kinds, visible = entities
-    if _has_global_token(spaces):
-        ends = counts.cumsum()
-        features = np.insert(features, ends, 0, axis=0)
+    extra = _has_global_token(spaces)
+    if extra or spaces.global_features:
+        features = _widened(counts, features, global_features, extra)
+    if extra:
+        ends, counts = counts.cumsum(), counts + 1
         kinds = np.insert(kinds, ends, len(spaces.entities))
         visible = None if visible is None else np.insert(visible, ends, True)
-        counts = counts + 1
-    if spaces.global_features:
-        features = np.concatenate([features, np.repeat(global_features, counts, axis=0)], axis=1)
     return TokenRows(counts, features, kinds, visible)
+
+
+@array_jit
+def _widened(counts: Ints, features: Floats, global_features: Floats, extra: bool) -> Floats:
+    """Each row followed by its frame's global features, and with `extra` one more row a frame."""
+    own, shared = features.shape[1], global_features.shape[1]
+    rows = np.zeros((len(features) + extra * len(counts), own + shared), np.float32)
+    start = 0
+    for frame, count in enumerate(counts):
+        for row in range(start, start + count + extra):
+            for column in range(own if row < start + count else 0):
+                rows[row + extra * frame, column] = features[row, column]
+            for column in range(shared):
+                rows[row + extra * frame, own + column] = global_features[frame, column]
+        start += count
+    return rows
 
 
 @array_jit
 def _mark(wanted: Bools, token_counts: Ints, counts: Ints, positions: Ints) -> Ints:
     """Set `wanted` at some places, and return their rows."""
-    rows = np.repeat(token_counts.cumsum() - token_counts, counts) + positions
-    wanted[rows] = True
+    rows, start, filled = np.empty_like(positions), 0, 0
+    for frame, count in enumerate(counts):
+        for place in range(filled, filled + count):
+            rows[place] = start + positions[place]
+            wanted[rows[place]] = True
+        start, filled = start + token_counts[frame], filled + count
     return rows
 
 
 @array_jit
 def _read(counts: Ints, wanted: Bools, visible: Bools | None) -> tuple[Ints, Ints, Ints]:
     """The counts and positions of the read tokens, and each one's rank among those of its frame."""
-    found = np.zeros_like(counts)
+    found = np.empty_like(counts)
     positions, ranks = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64)
     start = filled = 0
     for frame, count in enumerate(counts):
-        read_all = not wanted[start : start + count].any()
+        first, any_wanted = filled, False
         for row in range(start, start + count):
-            if read_all or wanted[row] or (visible is not None and not visible[row]):
-                positions[filled], ranks[row] = row - start, found[frame]
-                found[frame] += 1
-                filled += 1
-        start += count
+            if wanted[row] or (visible is not None and not visible[row]):
+                positions[filled], ranks[row] = row - start, filled - first
+                filled, any_wanted = filled + 1, any_wanted or wanted[row]
+        if not any_wanted:
+            positions[first : first + count], filled = np.arange(count), first + count
+        found[frame], start = filled - first, start + count
     return found, positions[:filled].copy(), ranks

@@ -1,7 +1,6 @@
 """Acting with a network."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Generic, NamedTuple, Self
@@ -69,26 +68,21 @@ class NetworkPolicy:
         """Act, and keep a record."""
         frames, loads = self.network.prepare(batch)
         noise = None if keys is None else self._noise(frames, keys)
-        played, choices = [], []
-        for piece, piece_noise in self.fitting((frames, noise), loads):
-            on_device, device_noise = self.compute.upload((piece, piece_noise))
-            joined, log_probs, value = self._choose(on_device, device_noise)
-            on_host, start, taken, chosen = joined.cpu().numpy(), 0, {}, {}
-            for name, log_prob in log_probs.items():
-                counts, choice = on_device.decisions[name].actors.counts, joined[start:]
-                taken[name] = Taken(counts, choice[: len(log_prob)], log_prob)
-                chosen[name] = on_host[start : start + len(piece.decisions[name].actors.values)]
-                start += len(log_prob)
-            played.append(Played(on_device, taken, value))
-            choices.append(chosen)
-        return Turn(concatenate(choices), played, loads)
+        played, actions = [], []
+        for piece in self.fitting((frames, noise), loads):
+            record, joined = self._choose(piece)
+            choices, start, chosen = joined.cpu().numpy(), 0, {}
+            for name, (actors, _, _) in piece[0].decisions.items():
+                chosen[name] = choices[start : start + len(actors.values)]
+                start += len(record.taken[name].choice)
+            played.append(record)
+            actions.append(chosen)
+        return Turn(concatenate(actions), played, loads)
 
     @torch.inference_mode()
-    def values(self, batches: Sequence[Batch]) -> Floats:
-        """The value of each frame of some batches, in one pass where that fits."""
-        prepared = [self.network.prepare(batch) for batch in batches]
-        frames, loads = concatenate(prepared)
-        pieces = map(self.compute.upload, self.fitting(frames, loads))
+    def values(self, batch: Batch) -> Floats:
+        """The value of each frame."""
+        pieces = map(self.compute.upload, self.fitting(*self.network.prepare(batch)))
         return (
             torch.cat([self.network(piece, self.compute).value for piece in pieces]).cpu().numpy()
         )
@@ -121,7 +115,7 @@ class NetworkPolicy:
     def fitting(self, tree: Array, loads: np.ndarray) -> list[Array]:
         """A tree on the host, in pieces that each fit in memory."""
         runs = self.compute.fitting(loads)
-        return [tree] if len(runs) == 1 else [slice_frames(tree, r.start, r.stop) for r in runs]
+        return [tree] if len(runs) == 1 else [slice_frames(tree, run) for run in runs]
 
     def _noise(self, frames: Frames[np.ndarray], keys: Keys) -> dict[str, Column[np.ndarray]]:
         """A uniform number for each option of each actor, decided by the key of its frame alone."""
@@ -137,13 +131,16 @@ class NetworkPolicy:
 
     @torch.inference_mode()
     def _choose_on_device(
-        self, frames: Frames[Tensor], noise: dict[str, Column[Tensor]] | None
-    ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        """All choices in one tensor, so that one download fetches them; their log-probs; values."""
+        self, inputs: tuple[Frames[Tensor], dict[str, Column[Tensor]] | None]
+    ) -> tuple[Played, Tensor]:
+        """The record, and all its choices in one tensor, so that one download fetches them."""
+        frames, noise = inputs
         actions, value = self.network(frames, self.compute)
-        choices = {n: d.choose(noise[n].values if noise else None) for n, d in actions.items()}
-        log_probs = {name: actions[name].log_prob(choice) for name, choice in choices.items()}
-        return torch.cat(list(choices.values())), log_probs, value
+        taken = {}
+        for name, distribution in actions.items():
+            choice = distribution.choose(noise[name].values if noise else None)
+            taken[name] = Taken(distribution.actors.counts, choice, distribution.log_prob(choice))
+        return Played(frames, taken, value), concatenate([x.choice for x in taken.values()])
 
 
 @array_jit
@@ -152,6 +149,8 @@ def _uniforms(keys: Keys, stream: int, counts: Ints) -> Floats:
     for frame, count in enumerate(counts):
         key = fold(keys[frame], np.uint64(stream))
         for i in range(count):  # the middles of 2^23 steps: exact in float32, and never 0 or 1
-            values[filled + i] = ((fold(key, np.uint64(i)) >> np.uint64(41)) + 0.5) * 2.0**-23
+            values[filled + i] = (
+                np.int32(fold(key, np.uint64(i)) >> np.uint64(41)) + 0.5
+            ) * 2.0**-23
         filled += count
     return values

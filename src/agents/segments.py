@@ -47,15 +47,12 @@ class Segments:
         """[size] `starts[s]`, `starts[s] + 1` and so on along segment s, all below `limit`."""
         return (self.rows + self.spread(starts - self.starts)).clamp_(max=limit - 1)
 
-    def locate(self, positions: Tensor, within: "Segments") -> Tensor:
-        """[size] rows of `within`, given each one's position in the matching segment there."""
+    def pick(self, values: Tensor, positions: Tensor, within: "Segments") -> Tensor:
+        """[within.size, ...] to [size, ...]: the row at each position of the matching segment."""
         # Padding is scattered, because the gradient of a much repeated row is slow on a GPU.
         elsewhere = self.rows % max(within.size, 1)
-        return torch.where(self.real, self.spread(within.starts) + positions, elsewhere)
-
-    def pick(self, values: Tensor, positions: Tensor, within: "Segments") -> Tensor:
-        """[size, ...] the rows of `values` that `locate` finds."""
-        return values.index_select(0, self.locate(positions, within))
+        rows = torch.where(self.real, self.spread(within.starts) + positions, elsewhere)
+        return values.index_select(0, rows)
 
     def masked(self, values: Tensor) -> Tensor:
         """[size, ...] with 0 for padding."""

@@ -65,9 +65,9 @@ class Batch(NamedTuple):
         return len(self.global_features)
 
 
-def one_per_frame(size: int) -> Places:
-    """The first entity of each frame, or the frame itself as the actor of a global action."""
-    return Places(np.ones(size, np.int64), np.zeros(size, np.int64))
+def leading(size: int, count: int = 1) -> Places:
+    """The first `count` entities of each frame, or each frame as the actor of a global action."""
+    return Places(np.full(size, count), np.arange(count)[None].repeat(size, 0).ravel())
 
 
 @array_jit

@@ -10,16 +10,17 @@ from numpy.typing import DTypeLike, NDArray
 
 from envs.batch import Actions, Batch, Choice, Entities, Floats, Ints
 from envs.errors import EnvError
-from envs.jit import array_jit, jit
+from envs.jit import jit, macro
 from envs.spaces import Categorical, Spaces
 from envs.streams import Keys, fold, to_unit
+from envs.validation import all_below
 from envs.vector import ALL, Snapshot, Step, VecEnv
 
 Games = NDArray[Any]  # one record per env
 Game = Any  # one such record, whose fields Numba exposes as attributes
 
 _COMMON_FIELDS: dict[str, DTypeLike] = {
-    "key": np.uint64,  # the generator's state; first, so that `uniform` is the same code for all
+    "key": np.uint64,  # the generator's state
     "steps": np.int64,  # taken in this episode, the current one included
     "reward": np.float64,
     "terminated": np.bool_,
@@ -57,14 +58,14 @@ def put_bare(sheet: Sheet, frame: int, kind: int) -> int:
     return row
 
 
-@jit
+@macro
 def uniform(game: Game) -> float:
     """A number in [0, 1) from the game's own generator."""
     game.key = fold(game.key, np.uint64(0))
     return float(to_unit(game.key))
 
 
-@jit
+@macro
 def below(game: Game, bound: int) -> int:
     """A whole number in [0, bound) from the game's own generator."""
     return int(uniform(game) * bound)
@@ -140,9 +141,11 @@ class CompiledEnv(VecEnv):
     def step(self, actions: Actions, envs: slice = ALL) -> Step:
         games, indices = self.games[envs], self._indices[envs]
         self._check(actions)
-        _open_step(games)
+        games["steps"] += 1
+        games["reward"] = games["terminated"] = games["truncated"] = 0
         self.advance(indices, actions)
-        reward, terminated, truncated = _close_step(games, self.max_steps or 0)
+        reward, terminated = games["reward"].copy(), games["terminated"].copy()
+        truncated = (games["truncated"] | (games["steps"] == (self.max_steps or 0))) & ~terminated
         training_reward = self.training_reward(games)
         ended = indices[terminated | truncated]
         final, metrics = None, {}
@@ -195,28 +198,5 @@ class CompiledEnv(VecEnv):
         for name, space in self.spaces.actions.items():
             if name not in actions:
                 raise EnvError(f"the action {name!r} is missing")
-            if isinstance(space, Categorical) and not _all_below(actions[name], len(space.labels)):
+            if isinstance(space, Categorical) and not all_below(actions[name], len(space.labels)):
                 raise EnvError(f"the action {name!r} takes 0 to {len(space.labels) - 1}")
-
-
-@array_jit
-def _all_below(values: Ints, bound: int) -> bool:
-    return bool(((values >= 0) & (values < bound)).all())
-
-
-@jit
-def _open_step(games: Games) -> None:
-    for game in games:
-        game.steps += 1
-        game.reward = 0.0
-        game.terminated = game.truncated = False
-
-
-@array_jit
-def _close_step(games: Games, max_steps: int) -> tuple[Any, Any, Any]:
-    reward = np.empty(len(games))
-    terminated, truncated = np.empty(len(games), np.bool_), np.empty(len(games), np.bool_)
-    for i, game in enumerate(games):
-        reward[i], terminated[i] = game.reward, game.terminated
-        truncated[i] = (game.truncated or game.steps == max_steps) and not game.terminated
-    return reward, terminated, truncated

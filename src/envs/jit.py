@@ -24,6 +24,11 @@ def jit(function: F) -> F:
     return _compiled(function, boundscheck=True, _nrt=False, forceinline=True)
 
 
+def macro(function: F) -> F:
+    """For helpers that take the records of several envs, whose compiled versions could clash."""
+    return cast(F, numba.njit(inline="always")(function))
+
+
 def array_jit(function: F) -> F:
     """For functions that create arrays. Every index is checked."""
     return _compiled(function, boundscheck=True, _nrt=True)

@@ -4,6 +4,7 @@ import numpy as np
 
 from envs.batch import Batch, Choice, Floats, Ints, Places
 from envs.errors import EnvError
+from envs.jit import array_jit, jit
 from envs.spaces import Action, Categorical, Spaces
 from envs.vector import Step
 
@@ -42,7 +43,7 @@ def check_structure(spaces: Spaces, batch: Batch, envs: range | Ints) -> None:
     _expect("visibility", entities.visible, (rows,), np.bool_)
     shape = (len(envs), len(spaces.global_features))
     _expect("global features", batch.global_features, shape, np.float32)
-    if rows and not 0 <= entities.kinds.min() <= entities.kinds.max() < len(spaces.entities):
+    if not all_below(entities.kinds, len(spaces.entities)):
         raise EnvError(f"entity kinds must be positions in {list(spaces.entities)}")
     if batch.choices.keys() != spaces.actions.keys():
         raise EnvError(f"frames ask for {list(batch.choices)}, not for {list(spaces.actions)}")
@@ -74,8 +75,8 @@ def _stuck_actors(name: str, space: Action, choice: Choice, counts: Ints) -> Int
 def _check_places(what: str, places: Places, room: Ints) -> None:
     _expect(f"the counts of {what}", places.counts, room.shape, np.int64)
     _expect(what, places.positions, (int(places.counts.sum()),), np.int64)
-    if ((places.positions < 0) | (places.positions >= np.repeat(room, places.counts))).any():
-        raise EnvError(f"{what} point outside their frame")
+    if not _are_distinct_and_inside(*places, room):
+        raise EnvError(f"{what} must be distinct entities of their own frame")
 
 
 def _expect(what: str, array: np.ndarray | None, shape: tuple[int, ...], dtype: type) -> None:
@@ -94,3 +95,24 @@ def _first_not_finite(values: Floats) -> tuple[int, int, float] | None:
 
 def _frame_of(row: int, counts: Ints) -> int:
     return int(np.searchsorted(counts.cumsum(), row, side="right"))
+
+
+@jit
+def all_below(values: Ints, bound: int) -> bool:
+    """Whether every value lies in [0, bound)."""
+    outside = False
+    for value in values:
+        outside |= (value < 0) | (value >= bound)
+    return not outside
+
+
+@array_jit
+def _are_distinct_and_inside(counts: Ints, positions: Ints, room: Ints) -> bool:
+    last_seen_in, start = np.full(room.max(), -1), 0
+    for frame, count in enumerate(counts):
+        for place in range(start, start + count):
+            if not 0 <= positions[place] < room[frame] or last_seen_in[positions[place]] == frame:
+                return False
+            last_seen_in[positions[place]] = frame
+        start += count
+    return True

@@ -10,12 +10,21 @@ import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.attention import VARIANTS, random_attention, with_gradients
 
 from agents.kernels.fused import kernels_for
-from agents.kernels.interface import Activation, Attention, Embedding, Norm, Pattern, Terms, Tokens
+from agents.kernels.interface import (
+    Activation,
+    Attention,
+    Embedding,
+    Linear,
+    Norm,
+    Pattern,
+    Terms,
+    Tokens,
+)
 from agents.kernels.plain import PLAIN
 from agents.segments import Pairs
+from support.attention import VARIANTS, random_attention, with_gradients
 
 FRAMES = st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=6)
 
@@ -88,11 +97,34 @@ def test_layers(backend, width, rows, features):
                 Embedding(torch.randn(3, features, width), *torch.randn(3, 3, width)),
                 tokens,
             ),
+            "linear": (Linear(torch.randn(rows, width), torch.randn(70, width), torch.randn(70)),),
             "layer_norm": (Norm(torch.randn(rows, width) + 3, *torch.randn(2, width)),),
             "gelu": (Activation(torch.randn(rows, 4 * width) * 4),),
         }
     for name, arguments in cases.items():
         assert_twins(*[with_gradients(getattr(k, name), *arguments) for k in (kernels, PLAIN)])
+
+
+@given(frames=FRAMES, padding=st.sampled_from([0, 3]))
+@example(frames=[(1, 1), (1, 1)], padding=0)
+@settings(max_examples=12)
+def test_segments(backend, frames, padding):
+    def results(kind):
+        torch.manual_seed(0)
+        with torch.device(backend[1]):
+            counts = torch.tensor(frames).sort().values.T.contiguous()
+            few, many = (kind(x, int(x.sum()) + padding) for x in counts)
+            positions = few.masked(few.rows - few.spread(few.starts))
+            rows, by_frame = (Activation(torch.randn(n, 3)) for n in (many.size, len(frames)))
+        return (
+            *[few.spread(x).float() for x in (many.counts, many.counts > 2)],
+            few.masked(few.runs(many.starts, many.size)).float(),
+            *with_gradients(lambda x: few.masked(few.pick(x.x, positions, many)), rows),
+            *with_gradients(lambda x: many.mean(x.x), rows),
+            *with_gradients(lambda x: many.spread(x.x), by_frame),
+        )
+
+    assert_twins(results(backend[0].segments), results(PLAIN.segments))
 
 
 def test_gelu_is_accurate_everywhere():
@@ -124,4 +156,4 @@ def test_triton_kernels_compile_for_real_gpus(capability, tmp_path):
         check=False,
     )
     assert result.returncode == 0, result.stderr
-    assert len(set(result.stdout.split())) == 7
+    assert len(set(result.stdout.split())) == 9

@@ -5,9 +5,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import reference_net
-from support.builders import GRID, PLACED, POLAR, PROJECTED, TRANSLATION, net_config, scrambled
-from support.worlds import BASE, RICH, Probe, batch_of, random_batch, random_frame
 
 from agents.compute import Compute
 from agents.nets.actor_critic import ActorCritic
@@ -16,6 +13,9 @@ from envs.batch import Batch, Choice, Entities, Places
 from envs.errors import ConfigError, EnvError
 from envs.spaces import Categorical, Spaces
 from envs.streams import keys_for
+from support import reference_net
+from support.builders import GRID, PLACED, POLAR, PROJECTED, TRANSLATION, net_config, scrambled
+from support.worlds import BASE, RICH, Probe, batch_of, random_batch, random_frame
 
 BY_VECTOR = {"rotation_vec_features": ["hx", "hy"]}
 NETS = {
@@ -177,12 +177,12 @@ def test_bfloat16_is_near_float32(name, device):
 def test_a_batch_too_large_for_one_pass_acts_the_same(monkeypatch):
     policy, batch = NetworkPolicy(rich_network("grid"), Compute()), random_batch(0, 30)
     keys = keys_for(0, "test", 30)
-    whole, values = policy.play(batch, keys), policy.values([batch])
+    whole, values = policy.play(batch, keys), policy.values(batch)
     monkeypatch.setattr("agents.compute._MEMORY_CHUNK", {"cpu": whole.loads.sum() // 3})
     pieces = policy.play(batch, keys)
     assert len(pieces.played) >= 3
     np.testing.assert_equal(pieces.actions, whole.actions)
-    np.testing.assert_allclose(policy.values([batch]), values, atol=1e-4)
+    np.testing.assert_allclose(policy.values(batch), values, atol=1e-4)
 
 
 def test_default_size_on_minefield_is_upstreams():

@@ -5,8 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support.builders import GRID, PROJECTED, TRANSLATION, make_ppo, scrambled, weights
-from support.worlds import Probe, RandomWorld
 
 from agents.compute import Compute
 from agents.learner import DivergenceError
@@ -14,6 +12,8 @@ from agents.replicas import on_all_cores
 from agents.team import Team
 from envs.errors import EnvError
 from envs.snake.multi import MultiSnake
+from support.builders import GRID, PROJECTED, TRANSLATION, make_ppo, scrambled, weights
+from support.worlds import Probe, RandomWorld
 
 RICH_NET = {"relpos_encoding": GRID, "readout": "actors"}
 SNAKE_NET = {"relpos_encoding": GRID | {"exclude_entities": []}}
@@ -40,12 +40,12 @@ def test_only_termination_ends_the_return(ending, value, gae):
     # 1 a step at gamma 0.5 is worth 2 for ever, and 1.5 or 1 in the two steps of an episode.
     env = Probe(8, reward=lambda x, action: 1, length=2, ending=ending)
     policy = trained(env, gamma=0.5, gae=gae, gae_lambda=1.0)
-    assert policy.values([env.observe()]).mean() == pytest.approx(value, abs=0.05)
+    assert policy.values(env.observe()).mean() == pytest.approx(value, abs=0.05)
 
 
 def test_values_discount_a_late_reward():
     env = Probe(8, reward=lambda x, action: x, feature=lambda age, _: age, length=2)
-    assert trained(env, gamma=0.5).values([env.observe()])[0] == pytest.approx(0.5, abs=0.05)
+    assert trained(env, gamma=0.5).values(env.observe())[0] == pytest.approx(0.5, abs=0.05)
 
 
 def test_the_policy_follows_a_cue_far_from_zero():
@@ -62,7 +62,7 @@ def test_truncation_bootstraps_from_the_final_frame(groups, device):
     steps, by_age = learner.collector.collect().transitions, []
     for age in range(4):
         env.state["age"][:] = age
-        by_age.append(learner.policy.values([env.observe()])[0])
+        by_age.append(learner.policy.values(env.observe())[0])
     np.testing.assert_allclose(steps.value[:, 3], np.take(by_age, [0, 1, 2, 0, 1, 2, 0]), atol=1e-5)
     np.testing.assert_allclose(
         steps.next_value[:, 3], np.take(by_age, [1, 2, 3, 1, 2, 3, 1]), atol=1e-5
@@ -78,7 +78,7 @@ def test_every_ratio_is_one_before_the_first_step(net, device):
     for _ in range(3):
         learner.step(1.0)
     store = learner.collector.collect().store
-    old = store.gather(compute.upload(store.plan(np.random.default_rng(0).permutation(32))))
+    old = store.take(np.random.default_rng(0).permutation(32))
     for name, new in learner.network(old.frames, compute).actions.items():
         change = new.actors.masked(new.log_prob(old.taken[name].choice) - old.taken[name].log_prob)
         assert change.abs().max() < 1e-5
@@ -124,7 +124,9 @@ def test_graphs_replay_what_eager_calls_compute(rich, monkeypatch):
         return weights(learner)
 
     replayed = result(2)
-    monkeypatch.setattr("agents.compute.Graphed", lambda function: function)
+    monkeypatch.setattr(
+        Compute, "replayed", lambda self, f: lambda x, *rest: f(self.upload(x), *rest)
+    )
     torch.testing.assert_close(replayed, result(1), rtol=0, atol=0)
 
 

@@ -8,7 +8,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from agents.kernels.cuda.kernels import KERNELS
-from agents.kernels.interface import Embedding, Norm, Tokens
+from agents.kernels.interface import Activation, Embedding, Norm, Tokens
 from support.attention import random_attention, with_gradients
 
 target = GPUTarget("cuda", int(sys.argv[1]), 32)
@@ -34,3 +34,6 @@ for variant, frames in (("odd_blended_masked", [(40, 2)]), ("buckets", [(5, 5)])
 with_gradients(KERNELS.layer_norm, Norm(torch.ones(3, 24), *torch.ones(2, 24)))
 tokens = Tokens(torch.ones(3, 5), torch.zeros(3, dtype=torch.int64), *torch.ones(2, 1, 5))
 with_gradients(KERNELS.embed, Embedding(torch.ones(1, 5, 32), *torch.ones(3, 1, 32)), tokens)
+segments = KERNELS.segments(torch.tensor([2]), 2)
+segments.spread(torch.tensor([True]))
+with_gradients(lambda x: segments.pick(x.x, segments.rows, segments), Activation(torch.ones(2, 32)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from envs.batch import Batch, Choice, Entities, Places, one_per_frame
+from envs.batch import Batch, Choice, Entities, Places, leading
 from envs.spaces import Categorical, SelectEntity, Spaces
 from envs.vector import ALL, Step, VecEnv
 
@@ -137,7 +137,7 @@ class Probe(Clocked):
 
     def show(self, envs):
         features = [[self.feature(self.state["age"][env], self.generator(env))] for env in envs]
-        places = one_per_frame(len(envs))
+        places = leading(len(envs))
         entities = Entities(places.counts, np.array(features, np.float32), places.positions)
         return Batch(entities, np.zeros((len(envs), 0), np.float32), {"pick": Choice(places)})
 

@@ -61,6 +61,14 @@ class Embedding(NamedTuple):
     offset: Tensor  # [K, d]
 
 
+class Linear(NamedTuple):
+    """The inputs of a linear layer."""
+
+    x: Tensor  # [N, inputs]
+    weight: Tensor  # [outputs, inputs]
+    bias: Tensor  # [outputs]
+
+
 class Norm(NamedTuple):
     """The inputs of a layer norm."""
 
@@ -80,6 +88,7 @@ class Kernels(NamedTuple):
 
     attend: Callable[[Attention, Pattern], Tensor]
     embed: Callable[[Embedding, Tokens], Tensor]
+    linear: Callable[[Linear], Tensor]
     layer_norm: Callable[[Norm], Tensor]
     gelu: Callable[[Activation], Tensor]
     segments: type[Segments] = Segments

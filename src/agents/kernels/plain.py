@@ -11,6 +11,7 @@ from agents.kernels.interface import (
     Attention,
     Embedding,
     Kernels,
+    Linear,
     Norm,
     Pattern,
     Terms,
@@ -63,6 +64,11 @@ def embed(layers: Embedding, tokens: Tokens) -> Tensor:
     return normal * (one_hot @ layers.gain) + one_hot @ layers.offset
 
 
+def linear(inputs: Linear) -> Tensor:
+    """[N, outputs]."""
+    return F.linear(*inputs)
+
+
 def layer_norm(inputs: Norm) -> Tensor:
     """[N, d] with each row standardised, scaled and shifted (Ba et al. 2016)."""
     return F.layer_norm(inputs.x, inputs.gain.shape, inputs.gain, inputs.offset, NORM_EPSILON)
@@ -73,4 +79,4 @@ def gelu(inputs: Activation) -> Tensor:
     return F.gelu(inputs.x)
 
 
-PLAIN = Kernels(attend, embed, layer_norm, gelu)
+PLAIN = Kernels(attend, embed, linear, layer_norm, gelu)

@@ -1,28 +1,13 @@
 """The layers of RogueNet."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from agents.kernels.interface import Activation, Attention, Norm, Pattern
+from agents.kernels.interface import Activation, Attention, Linear, Norm, Pattern
 from agents.nets.config import NetConfig
-from agents.nets.encoder import Context
+from agents.nets.queries import Queries
 from agents.nets.relpos import GATES, RelativePositions
 from agents.segments import Segments
-
-
-class Queries(NamedTuple):
-    """The tokens that a block computes. It reads all tokens."""
-
-    by_frame: Segments
-    rows: Tensor | None  # among all tokens; None for all
-    pattern: Pattern | None  # for attention
-
-    def of(self, values: Tensor) -> Tensor:
-        """[N, ...] to [Q, ...]."""
-        return values if self.rows is None else values.index_select(0, self.rows)
 
 
 class SelfAttention(nn.Module):
@@ -36,24 +21,26 @@ class SelfAttention(nn.Module):
         )
 
     def forward(
-        self, x: Tensor, queries: Queries, context: Context, relpos: RelativePositions | None
+        self, x: Tensor, queries: Queries, pattern: Pattern, relpos: RelativePositions | None
     ) -> Tensor:
         """[N, d] to [Q, d]."""
-        assert queries.pattern is not None
-        everyone, gate = queries.rows is None, relpos.gate if relpos else None
-        layers = [self.query] * everyone + [self.key, self.value] + ([gate] if gate else [])
+        context, gate = queries.context, relpos.gate if relpos else None
+        layers = [self.query] * queries.everyone + [self.key, self.value] + ([gate] if gate else [])
         weight = torch.cat([layer.weight for layer in layers])
         bias = torch.cat([layer.bias for layer in layers])
-        parts = list(F.linear(x, weight, bias).split([layer.out_features for layer in layers], 1))
-        inputs = Attention(parts.pop(0) if everyone else self.query(queries.of(x)), *parts[:2])
+        sizes = [layer.out_features for layer in layers]
+        parts = list(context.kernels.linear(Linear(x, weight, bias)).split(sizes, 1))
+        query = parts.pop(0) if queries.everyone else context.linear(self.query, queries.of(x))
+        inputs = Attention(query, *parts[:2])
         if relpos:
-            inputs = inputs._replace(key_table=relpos.keys, value_table=relpos.values)
-            if relpos.config.value_gate:
-                inputs = inputs._replace(gate=GATES[relpos.config.value_gate](parts[2]))
-        pairs, heads = queries.pattern.pairs.by_query.size, self.config.n_head
-        keep = context.dropout.factors(self.config.attn_pdrop, pairs, heads)
-        y = context.kernels.attend(inputs, queries.pattern._replace(keep=keep))
-        return context.dropout(self.output(y), self.config.resid_pdrop)
+            gating = relpos.config.value_gate
+            gates = GATES[gating](parts[2]) if gating else None
+            inputs = Attention(query, parts[0], parts[1], relpos.keys, relpos.values, gates)
+        keep = context.dropout.factors(
+            self.config.attn_pdrop, pattern.pairs.by_query.size, pattern.heads
+        )
+        y = context.kernels.attend(inputs, pattern._replace(keep=keep))
+        return context.dropout(context.linear(self.output, y), self.config.resid_pdrop)
 
 
 class Pooling(nn.Module):
@@ -65,9 +52,10 @@ class Pooling(nn.Module):
         self.input = nn.Linear(width, width)
         self.output = nn.Linear(2 * width if config.pooling == "meanmax" else width, width)
 
-    def forward(self, x: Tensor, queries: Queries, context: Context, _relpos: None) -> Tensor:
+    def forward(self, x: Tensor, queries: Queries) -> Tensor:
         """[N, d] to [Q, d]. Visible tokens get a summary of the visible ones alone."""
-        x, visible = self.input(x).float(), context.frames.tokens.visible
+        context = queries.context
+        x, visible = context.linear(self.input, x).float(), context.frames.tokens.visible
 
         def summary(among: Tensor | None) -> Tensor:
             pooled = self.output(self._pool(x, among, context.tokens)).float()
@@ -97,13 +85,13 @@ class Block(nn.Module):
         self.mix = Pooling(config) if config.pooling else SelfAttention(config)
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(
-        self, x: Tensor, queries: Queries, context: Context, relpos: RelativePositions | None
-    ) -> Tensor:
+    def forward(self, x: Tensor, queries: Queries, *for_attention: object) -> Tensor:
         """[N, d] to [Q, d]."""
-        kernels = context.kernels
+        context, kernels = queries.context, queries.context.kernels
         normal = kernels.layer_norm(Norm(x, self.mix_norm.weight, self.mix_norm.bias))
-        x = queries.of(x) + self.mix(normal, queries, context, relpos)
+        x = queries.of(x) + self.mix(normal, queries, *for_attention)
         normal = kernels.layer_norm(Norm(x, self.mlp_norm.weight, self.mlp_norm.bias))
-        change = self.down(kernels.gelu(Activation(self.up(normal))))
+        change = context.linear(
+            self.down, kernels.gelu(Activation(context.linear(self.up, normal)))
+        )
         return x + context.dropout(change, self.config.resid_pdrop)

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from agents.frames import Frames
-from agents.kernels.interface import Kernels
+from agents.kernels.interface import Kernels, Linear
 from agents.nets.dropout import Dropout
 from agents.nets.normaliser import Normaliser
 from agents.segments import Segments
@@ -21,6 +21,14 @@ class Context(NamedTuple):
     read: Segments  # by frame
     kernels: Kernels
     dropout: Dropout
+
+    def at_read(self, values: Tensor) -> Tensor:
+        """[tokens, ...] to [read tokens, ...]."""
+        return self.read.pick(values, self.frames.read.values, self.tokens)
+
+    def linear(self, layer: nn.Linear, x: Tensor) -> Tensor:
+        """`layer(x)` through the kernels."""
+        return self.kernels.linear(Linear(x, layer.weight, layer.bias))
 
 
 class Encoding(NamedTuple):

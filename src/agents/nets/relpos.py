@@ -1,7 +1,6 @@
 """Relative positions: tables that all layers and heads share, and each pair's rows in them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,7 @@ from agents.nets import buckets
 from agents.nets.config import NetConfig, RelposConfig
 from agents.nets.features import FeatureReader, Types, check_types
 from agents.nets.normaliser import Normaliser
-from agents.segments import Pairs
+from agents.nets.queries import Queries
 
 GATES: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda x: x,
@@ -21,21 +20,6 @@ GATES: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "sigmoid": torch.sigmoid,
 }
-
-
-class Pairing(NamedTuple):
-    """Pairs of tokens, where the queries may be only some of them."""
-
-    pairs: Pairs
-    query_rows: Tensor | None  # among all tokens; None for all
-
-    def queries(self, values: Tensor) -> Tensor:
-        """[N, ...] to [Q, ...]."""
-        return values if self.query_rows is None else values.index_select(0, self.query_rows)
-
-    def of_query(self, values: Tensor) -> Tensor:
-        """[N, ...] to [P, ...]."""
-        return self.pairs.of_query(self.queries(values))
 
 
 class RelativePositions(nn.Module):
@@ -70,14 +54,14 @@ class RelativePositions(nn.Module):
         self.values = table(self.value_rows, 0.2, projects=config.value_relpos_projection)
         self.gate = nn.Linear(net.d_model, head) if config.value_gate else None
 
-    def terms(self, features: Tensor, kinds: Tensor, pairing: Pairing) -> tuple[Terms, Terms]:
+    def terms(self, features: Tensor, kinds: Tensor, queries: Queries) -> tuple[Terms, Terms]:
         """Each pair's rows of the key table and of the value table."""
-        config, offsets = self.config, self._offsets(features, kinds, pairing)
-        rows, weights = self._buckets(offsets, features, kinds, pairing)
-        mask = self._mask(kinds, pairing)
+        config, offsets = self.config, self._offsets(features, kinds, queries)
+        rows, weights = self._buckets(offsets, features, kinds, queries)
+        mask = self._mask(kinds, queries)
         by_type = config.per_entity_values or config.per_entity_projections
-        key_kind = pairing.pairs.of_key(kinds.float()) if by_type else torch.zeros(())
-        inputs = self._projection_inputs(offsets, kinds, pairing)
+        key_kind = queries.pairs.of_key(kinds.float()) if by_type else torch.zeros(())
+        inputs = self._projection_inputs(offsets, kinds, queries)
 
         def assemble(rows: list[Tensor], first_projection: int | None) -> Terms:
             shares = weights or []
@@ -98,30 +82,30 @@ class RelativePositions(nn.Module):
         return keys, assemble(rows, self.value_rows if config.value_relpos_projection else None)
 
     def measure(
-        self, features: Tensor, kinds: Tensor, pairing: Pairing
+        self, features: Tensor, kinds: Tensor, queries: Queries
     ) -> dict[Normaliser, Tensor]:
         """What the projections' normaliser would learn from the real pairs."""
         if self.normaliser is None:
             return {}
-        offsets = self._offsets(features, kinds, pairing)
-        real, mask = pairing.pairs.by_query.real, self._mask(kinds, pairing)
+        offsets = self._offsets(features, kinds, queries)
+        real, mask = queries.pairs.by_query.real, self._mask(kinds, queries)
         values = _stack([*offsets, _length(offsets)])
         counted = real if mask is None else real & mask
         return {self.normaliser: self.normaliser.measure(values, counted=counted)}
 
-    def _offsets(self, features: Tensor, kinds: Tensor, pairing: Pairing) -> list[Tensor]:
+    def _offsets(self, features: Tensor, kinds: Tensor, queries: Queries) -> list[Tensor]:
         """Per axis, the query's position less the key's."""
         axes = self.position(features, kinds).T.contiguous()
-        return [pairing.of_query(axis) - pairing.pairs.of_key(axis) for axis in axes]
+        return [queries.by_pair(axis) - queries.pairs.of_key(axis) for axis in axes]
 
-    def _mask(self, kinds: Tensor, pairing: Pairing) -> Tensor | None:
+    def _mask(self, kinds: Tensor, queries: Queries) -> Tensor | None:
         if self.placed is None:
             return None
         placed = self.placed.index_select(0, kinds)
-        return pairing.of_query(placed) & pairing.pairs.of_key(placed)
+        return queries.by_pair(placed) & queries.pairs.of_key(placed)
 
     def _buckets(
-        self, offsets: list[Tensor], features: Tensor, kinds: Tensor, pairing: Pairing
+        self, offsets: list[Tensor], features: Tensor, kinds: Tensor, queries: Queries
     ) -> buckets.Buckets:
         config, blend, shrink = self.config, self.config.interpolate, 1 / self.config.scale
         if config.is_grid:
@@ -131,7 +115,7 @@ class RelativePositions(nn.Module):
         if self.heading:
             heading = self.heading(features, kinds).unbind(1)
             facing = torch.atan2(heading[1], heading[0]) if len(heading) == 2 else heading[0]
-            angle = torch.atan2(offsets[1], offsets[0]) - pairing.of_query(facing)
+            angle = torch.atan2(offsets[1], offsets[0]) - queries.by_pair(facing)
             parts.append(
                 buckets.radial(angle, config.extent[0], blend=blend, skip_on_edge=self.quirks)
             )
@@ -140,7 +124,7 @@ class RelativePositions(nn.Module):
         return parts[0] if len(parts) == 1 else buckets.product(*parts, stride=config.extent[0])
 
     def _projection_inputs(
-        self, offsets: list[Tensor], kinds: Tensor, pairing: Pairing
+        self, offsets: list[Tensor], kinds: Tensor, queries: Queries
     ) -> list[Tensor]:
         """The standardised offsets and distance, and a 1 for the bias."""
         if self.normaliser is None:
@@ -156,7 +140,7 @@ class RelativePositions(nn.Module):
         ]
         inputs.append(torch.ones_like(inputs[0]))
         if self.quirks and self.config.per_entity_projections:  # only the first type's queries
-            return [x * pairing.of_query(kinds == 0) for x in inputs]
+            return [x * queries.by_pair(kinds == 0) for x in inputs]
         return inputs
 
 

@@ -6,13 +6,13 @@ from torch import Tensor, nn
 
 from agents.frames import Frames, token_features
 from agents.kernels.interface import Embedding, Pattern, Tokens
-from agents.nets.blocks import Block, Queries
+from agents.nets.blocks import Block
 from agents.nets.config import NetConfig
 from agents.nets.encoder import Context, Encoder, Encoding
 from agents.nets.normaliser import Normaliser
-from agents.nets.relpos import Pairing, RelativePositions
+from agents.nets.queries import Queries
+from agents.nets.relpos import RelativePositions
 from agents.nets.translation import Translation
-from agents.segments import Pairs
 from envs.errors import EnvError
 from envs.spaces import Spaces
 
@@ -43,7 +43,7 @@ class RogueNet(Encoder):
                 nn.init.normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
         last = "read" if config.readout == "actors" else "tokens"
-        self._askers = [*["tokens"] * config.n_layer, last][1:]  # who the queries of each block are
+        self._askers = [*["tokens"] * config.n_layer, last][1:]  # the queries of each block
         self.queries = () if config.pooling else tuple(dict.fromkeys(self._askers))
 
     def forward(self, context: Context) -> Encoding:
@@ -53,11 +53,10 @@ class RogueNet(Encoder):
         x = context.kernels.embed(Embedding(**self.embedding), tokens)
         x = context.dropout(x, self.config.embd_pdrop)
 
-        read = context.read.locate(context.frames.read.values, context.tokens)
-        queries = {who: self._queries(who, context, placed, read) for who in set(self._askers)}
+        arguments = {who: self._arguments(who, context, placed) for who in set(self._askers)}
         for block, who in zip(self.blocks, self._askers, strict=True):
-            x = block(x, queries[who], context, self.relpos)
-        rows = x if "read" in queries else x.index_select(0, read)
+            x = block(x, *arguments[who])
+        rows = x if "read" in arguments else context.at_read(x)
         if self.config.readout == "actors":
             return Encoding(rows, context.read.mean(rows))
         return Encoding(rows, context.tokens.mean(x))
@@ -85,8 +84,7 @@ class RogueNet(Encoder):
         kinds = context.frames.tokens.kinds
         measures = {self.normaliser: self.normaliser.measure(embedded, kinds, context.tokens.real)}
         if self.relpos and self.relpos.normaliser:
-            read = context.read.locate(context.frames.read.values, context.tokens)
-            measures |= self.relpos.measure(placed, kinds, _pairing(self.queries[0], context, read))
+            measures |= self.relpos.measure(placed, kinds, Queries(self.queries[0], context))
         return measures
 
     def hidden_matrices(self) -> list[nn.Parameter]:
@@ -100,22 +98,17 @@ class RogueNet(Encoder):
         translated = self.translation(features, kinds, context.tokens)
         return translated, translated if self.config.upstream_quirks else features
 
-    def _queries(self, who: str, context: Context, features: Tensor, read: Tensor) -> Queries:
-        by_frame, rows = (context.read, read) if who == "read" else (context.tokens, None)
+    def _arguments(self, who: str, context: Context, features: Tensor) -> tuple[object, ...]:
+        """What the blocks with the same queries share."""
+        queries = Queries(who, context)
         if self.config.pooling:
-            return Queries(by_frame, rows, None)
+            return (queries,)
         _, _, kinds, visible = context.frames.tokens
-        pairing = _pairing(who, context, read)
-        terms = self.relpos.terms(features, kinds, pairing) if self.relpos else (None, None)
+        terms = self.relpos.terms(features, kinds, queries) if self.relpos else (None, None)
         allowed = None
         if visible is not None:  # hidden queries see everything
-            allowed = pairing.pairs.of_key(visible) | ~pairing.of_query(visible)
-        return Queries(by_frame, rows, Pattern(self.config.n_head, pairing.pairs, *terms, allowed))
-
-
-def _pairing(who: str, context: Context, read: Tensor) -> Pairing:
-    by_frame, rows = (context.read, read) if who == "read" else (context.tokens, None)
-    return Pairing(Pairs(by_frame, context.tokens, len(context.frames.pairs[who].values)), rows)
+            allowed = queries.pairs.of_key(visible) | ~queries.by_pair(visible)
+        return queries, Pattern(self.config.n_head, queries.pairs, *terms, allowed), self.relpos
 
 
 def _embedding(used: Tensor, width: int) -> nn.ParameterDict:

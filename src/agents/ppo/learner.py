@@ -76,11 +76,13 @@ class PPO:
         collected = time.perf_counter()
         goals = self.estimate(rollout)
         metrics = self.update(rollout, goals, remaining)
+        count = len(rollout.loads)
         # Only now, so that the update saw every frame exactly as the rollout did.
-        sample = self._generator("measure").permutation(len(rollout.loads))[:_MEASURED_FRAMES]
-        store, upload = rollout.store, self.compute.upload
+        sample = self._generator("measure").choice(
+            count, min(count, _MEASURED_FRAMES), replace=False
+        )
         runs = self.compute.chunks(rollout.loads[sample])
-        self._learn_scales(runs, lambda run: store.gather(upload(store.plan(sample[run]))).frames)
+        self._learn_scales(runs, lambda run: rollout.store.take(sample[run]).frames)
         self.steps += self.frames
         value = rollout.transitions.value.take(rollout.places)
         return {
@@ -105,7 +107,6 @@ class PPO:
         """Step on each batch of each epoch, until one shows that the policy has moved too far."""
         rate = self._rate(remaining)
         entropy = self.config.ent_coef * (remaining if self.config.anneal_entropy else 1.0)
-        rate_on_device = self.compute.upload(np.array(rate, np.float32))
         figures, norms = [], []
         for number, batch in enumerate(self._batches(len(rollout.loads))):
             total = self.gradient(rollout, goals, batch, entropy, number)
@@ -114,7 +115,7 @@ class PPO:
             # Nothing has moved before the first step, whatever dropout makes it seem.
             if target is not None and norms and figures[-1][FIGURES.index("ppo/kl")] > target:
                 break
-            norms.append(self._descend(total, rate_on_device))
+            norms.append(self._descend(np.array(rate, np.float32), total))
         means = torch.cat([torch.stack(figures).mean(0), torch.stack(norms).mean(0, keepdim=True)])
         metrics = dict(zip([*FIGURES, "optim/grad_norm"], means.tolist(), strict=True))
         if broken := [f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)]:
@@ -139,9 +140,8 @@ class PPO:
 
         def of_chunk(run: slice) -> Tensor:
             key = key_for(self.seed, "dropout", self.steps, number, run.start)
-            rest = Goals(goals.advantage[run], goals.value[run]), shares, np.array(key >> 1)
-            plan, rest = self.compute.upload((rollout.store.plan(batch[run]), rest))
-            return self._gradient(rollout.store.gather(plan), *rest)
+            own = Goals(goals.advantage[run], goals.value[run])
+            return self._gradient((own, shares, np.array(key >> 1)), rollout.store.take(batch[run]))
 
         return self.all_reduce(self.compute.total(of_chunk, runs))
 
@@ -180,8 +180,8 @@ class PPO:
     def _weigh(
         self, rollout: Rollout, advantage: np.ndarray, batch: Ints, entropy: float
     ) -> tuple[np.ndarray, Shares[np.ndarray]]:
-        """Advantages and shares from the statistics of the whole batch, so chunks change nothing."""
-        decisions = [extent.counts[batch].sum() for extent in rollout.store.extents.taken.values()]
+        """Advantages and shares by the whole batch's statistics, so that chunks change nothing."""
+        decisions = rollout.store.sizes(batch).taken.values()
         own = np.array([len(batch), advantage.sum(), np.square(advantage).sum(), *decisions])
         totals = self.all_reduce(torch.from_numpy(own)).numpy()
         (frames, total, squares), counts = totals[:3], totals[3:]
@@ -193,8 +193,9 @@ class PPO:
         return advantage, Shares(*[np.array(share, np.float32) for share in shares])
 
     def _chunk_gradient(
-        self, old: Played, goals: Goals[Tensor], shares: Shares[Tensor], dropout_key: Tensor
+        self, inputs: tuple[Goals[Tensor], Shares[Tensor], Tensor], old: Played
     ) -> Tensor:
+        goals, shares, dropout_key = inputs
         with torch.enable_grad():
             new = self.network(old.frames, self.compute, dropout_key)
             loss, figures = objective(self.config, new, old, goals, shares)
@@ -202,7 +203,7 @@ class PPO:
         grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
         return torch.cat([*[grad.reshape(-1) for grad in grads], figures])
 
-    def _step_optimizers(self, total: Tensor, rate: Tensor) -> Tensor:
+    def _step_optimizers(self, rate: Tensor, total: Tensor) -> Tensor:
         """Returns the norm of the whole gradient."""
         grads = total[: -len(FIGURES)].split([len(o.weights) for o in self.optimizers])
         norms = [o.step(grad, rate) for o, grad in zip(self.optimizers, grads, strict=True)]

@@ -1,6 +1,7 @@
-"""Collects on-policy experience. Each member of the team plays its own slice of the envs to the end."""
+"""Collects on-policy experience. Each member of the team plays its own slices of the envs."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from agents.config import RolloutConfig
 from agents.learner import State, nested, part
 from agents.nets.actor_critic import ActorCritic
 from agents.policy import NetworkPolicy, Played
-from agents.ragged import Store, concatenate, tree_map
+from agents.ragged import concatenate, tree_map
 from agents.returns import Transitions
+from agents.store import Store
 from envs.batch import Batch, Ints
 from envs.episodes import EpisodeCounter, Episodes, join_episodes
 from envs.errors import require
@@ -21,7 +23,7 @@ from envs.streams import fold, keys_for
 from envs.validation import check_features, check_finite, check_structure
 from envs.vector import VecEnv
 
-_ENVS_PER_GROUP = {"cpu": 256, "cuda": 2048}  # as many as stay in cache, or keep a GPU busy
+_ENVS_PER_GROUP = {"cpu": 256, "cuda": 8192}  # as many as stay in cache, or keep a GPU busy
 _MOST_GROUPS = 8
 
 
@@ -68,7 +70,7 @@ class Collector:
         bounds = [
             env.num_envs // env.players * i // groups * env.players for i in range(groups + 1)
         ]
-        self.groups = [slice(start, stop) for start, stop in zip(bounds, bounds[1:], strict=False)]
+        self.groups = [slice(*pair) for pair in pairwise(bounds)]
         self.policies = [NetworkPolicy(network, compute) for _ in self.groups]
         self._lanes = [compute.lane() for _ in self.groups]
         self._keys = keys_for(seed, "act", env.num_envs, first_env)
@@ -82,9 +84,9 @@ class Collector:
         self.compute.wait()  # the lanes must see the latest weights
         parts = self.compute.share(self._play, range(len(self.groups)))
         self.clock += self.config.steps
-        stores, loads, places, transitions, episodes = zip(*parts, strict=True)
+        played, loads, places, transitions, episodes = zip(*parts, strict=True)
         return Rollout(
-            Store.join(stores),
+            Store([piece for pieces in played for piece in pieces], self.compute),
             np.concatenate(loads),
             np.concatenate(places),
             tree_map(lambda *arrays: np.concatenate(arrays, axis=1), *transitions),
@@ -107,7 +109,8 @@ class Collector:
         self.counter.returns[:], self.counter.lengths[:] = state["returns"], state["lengths"]
         self.clock = int(state["clock"])
 
-    def _play(self, group: int) -> Rollout:
+    def _play(self, group: int) -> tuple[list[Played], np.ndarray, Ints, Transitions, Episodes]:
+        """One group's part of each field of a `Rollout`."""
         env, envs, policy = self.env, self.groups[group], self.policies[group]
         shape = self.config.steps, envs.stop - envs.start
         reward = np.empty(shape)
@@ -127,12 +130,14 @@ class Collector:
                 episodes.append(self.counter.count(step, envs))
                 if step.final is not None and step.truncated.any():
                     finals[t] = step.final
-            values = policy.values([obs, *finals.values()])
-            store = Store.of([piece for turn in turns for piece in turn.played])
-            value = store.tree.value.cpu().numpy().reshape(shape)
+            values = policy.values(concatenate([obs, *finals.values()]))
+            played = [piece for turn in turns for piece in turn.played]
+            value = torch.cat([piece.value for piece in played]).cpu().numpy().reshape(shape)
         next_value = np.concatenate([value[1:], values[None, : shape[1]]])
         next_value[(terminated | truncated) & truncated.any(1, keepdims=True)] = values[shape[1] :]
         transitions = Transitions(reward, value, next_value, terminated, truncated)
         loads = np.concatenate([turn.loads for turn in turns])
         places = np.arange(self.config.frames).reshape(shape[0], -1)[:, envs].ravel()
-        return Rollout(store, loads, places, transitions, join_episodes(episodes))
+        if not self.compute.graphs:  # one piece passes between processes faster than many
+            played = [concatenate(played)]
+        return played, loads, places, transitions, join_episodes(episodes)

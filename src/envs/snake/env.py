@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from envs.batch import Actions, Choice, Entities, Ints, one_per_frame
+from envs.batch import Actions, Choice, Entities, Ints, leading
 from envs.compiled import CompiledEnv, Games, Sheet
 from envs.errors import require_among, require_positive, require_within
 from envs.picture import GREEN, RED, WHITE, Canvas, faded
@@ -63,7 +63,7 @@ class Snake(CompiledEnv):
         view(self.boards, self.games, envs, sheet)
 
     def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:  # noqa: ARG002
-        return dict.fromkeys(self.spaces.actions, Choice(one_per_frame(len(envs))))
+        return dict.fromkeys(self.spaces.actions, Choice(leading(len(envs))))
 
     def training_reward(self, games: Games) -> NDArray[np.float64]:
         if self.food_value is None:

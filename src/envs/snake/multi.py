@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from envs.batch import Actions, Choice, Entities, Ints
+from envs.batch import Actions, Choice, Entities, Ints, leading
 from envs.compiled import CompiledEnv, Game, Games, Sheet, below, put
 from envs.errors import require, require_positive, require_within
 from envs.jit import jit
@@ -65,13 +65,15 @@ class MultiSnake(CompiledEnv):
         _advance(self.boards, self.games, envs, actions["move"].reshape(len(envs), -1))
 
     def room(self, envs: Ints) -> int:
-        return int(self.boards.lengths[envs].sum()) + len(envs) * self.boards.lengths.shape[1]
+        return (
+            int(self.boards.lengths.take(envs, 0).sum()) + len(envs) * self.boards.lengths.shape[1]
+        )
 
     def describe(self, envs: Ints, sheet: Sheet) -> None:
         _describe(self.boards, self.games, envs, sheet)
 
     def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:  # noqa: ARG002
-        return {"move": Choice(entities.where(entities.kinds == HEAD))}
+        return {"move": Choice(leading(len(envs), self.boards.lengths.shape[1]))}
 
     def render(self, env: int) -> Picture:
         canvas = Canvas(self.boards.size, walls=True)
@@ -161,15 +163,17 @@ def _advance(boards: _Boards, games: Games, envs: Ints, moves: Ints) -> None:
 
 @jit
 def _describe(boards: _Boards, games: Games, envs: Ints, sheet: Sheet) -> None:
+    snakes, bodies, foods = boards.lengths.shape[1], boards.bodies, boards.foods
     for frame, env in enumerate(envs):
         sheet.global_features[frame, 0] = games[env].steps
-        for snake in range(boards.lengths.shape[1]):
-            for index in range(boards.lengths[env, snake]):
-                x, y = boards.bodies[env, snake, index, 0], boards.bodies[env, snake, index, 1]
-                put(sheet, frame, BODY if index else HEAD, (x, y, snake))
-            put(
-                sheet,
-                frame,
-                FOOD,
-                (boards.foods[env, snake, 0], boards.foods[env, snake, 1], snake),
-            )
+        for snake in range(snakes):
+            put(sheet, frame, HEAD, (bodies[env, snake, 0, 0], bodies[env, snake, 0, 1], snake))
+        for snake in range(snakes):
+            for index in range(1, boards.lengths[env, snake]):
+                put(
+                    sheet,
+                    frame,
+                    BODY,
+                    (bodies[env, snake, index, 0], bodies[env, snake, index, 1], snake),
+                )
+            put(sheet, frame, FOOD, (foods[env, snake, 0], foods[env, snake, 1], snake))

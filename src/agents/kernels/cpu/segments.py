@@ -35,14 +35,11 @@ class HostSegments(Segments):
     def runs(self, starts: Tensor, limit: int) -> Tensor:
         return torch.from_numpy(_runs(self._bounds, self.size, starts.numpy(), None))
 
-    def locate(self, positions: Tensor, within: Segments) -> Tensor:
-        rows = _runs(self._bounds, self.size, within.starts.numpy(), positions.numpy())
-        return torch.from_numpy(rows)
-
     def pick(self, values: Tensor, positions: Tensor, within: Segments) -> Tensor:
         if self._single and isinstance(within, HostSegments) and within._single:
             return values
-        return super().pick(values, positions, within)
+        rows = _runs(self._bounds, self.size, within.starts.numpy(), positions.numpy())
+        return values.index_select(0, torch.from_numpy(rows))
 
     def sum(self, values: Tensor) -> Tensor:
         return values if self._single else super().sum(values)

@@ -8,6 +8,7 @@ from torch import Tensor
 from triton.language import tensor
 
 from agents.kernels import interface
+from agents.kernels.cuda.linear import products
 from agents.kernels.fused import Inputs
 from agents.kernels.interface import Embedding, Norm, Tokens
 
@@ -44,7 +45,7 @@ def embed_backward(grad: Tensor, _saved: Inputs, layers: Embedding, tokens: Toke
     inputs = grad.new_zeros(len(grad), kinds, features + 1)
     factors = grad.new_empty(len(grad), 3 * width)  # of the linear layer, the gain and the offset
     _launch(_embed_backward, grad, *_arguments(tokens), *layers[:3], grad, inputs, factors, kinds)
-    sums = (inputs.flatten(1).T @ factors).view(kinds, features + 1, 3, width)
+    sums = products(inputs.flatten(1), factors)[0].view(kinds, features + 1, 3, width)
     return sums[:, :-1, 0], *sums[:, -1].unbind(1)
 
 

@@ -1,0 +1,92 @@
+"""Frames kept on a device, from which batches are gathered there."""
+
+from collections.abc import Sequence
+from typing import Any, Generic
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from agents.compute import Compute
+from agents.ragged import (
+    Tree,
+    concatenate,
+    has_data,
+    is_group,
+    leaves,
+    rounded_rows,
+    tree_map,
+    with_columns,
+)
+from envs.batch import Ints
+from envs.jit import array_jit
+
+
+class Store(Generic[Tree]):
+    """The host keeps a copy of the counts, so that it never waits to learn a batch's size."""
+
+    def __init__(self, pieces: Sequence[Tree], compute: Compute) -> None:
+        """Joins trees, each of which may end in padding."""
+        self.tree, self._compute = concatenate(pieces), compute
+        self._counts = torch.stack([group.counts for group in _groups(self.tree)])  # [G, frames]
+        self._host_counts = self._counts.T.int().contiguous().cpu().numpy()
+        self._starts = torch.stack([counts.cumsum(0) - counts for counts in self._counts])
+        if compute.graphs and len(pieces) > 1:
+            self._skip_padding([_groups(piece) for piece in pieces])
+
+    def sizes(self, frames: Ints) -> Any:
+        """Like the tree, with how many rows some frames have in place of each group or leaf."""
+        totals = iter(_totals(self._host_counts, frames).tolist())
+        return tree_map(
+            lambda x: next(totals) if is_group(x) else len(frames), self.tree, groups=True
+        )
+
+    def take(self, frames: Ints) -> Tree:
+        """Some frames, in the order given."""
+        compute = self._compute
+        chosen = compute.upload(frames)
+        totals = _totals(self._host_counts, frames).tolist()
+        extents = zip(
+            totals, *[x.index_select(1, chosen) for x in (self._counts, self._starts)], strict=True
+        )
+
+        def take(node: Any) -> Any:
+            if not is_group(node):
+                return node.index_select(0, chosen)
+            total, counts, starts = next(extents)
+            size = rounded_rows(total, node) if compute.graphs else total
+            if not has_data(node):
+                return with_columns(node, counts, lambda column: column.new_empty(size, 0))
+            rows = compute.kernels.segments(counts, size).runs(starts, len(node[1]))
+            return with_columns(node, counts, lambda column: _rows(column, rows))
+
+        taken: Tree = tree_map(take, self.tree, groups=True)
+        return taken
+
+    def _skip_padding(self, pieces: list[list[Any]]) -> None:
+        frames = np.array([len(groups[0].counts) for groups in pieces])
+        rows = np.array([[len(group[1]) for group in groups] for groups in pieces]).T
+        host = frames, frames.cumsum() - frames, rows.cumsum(1) - rows
+        lengths, first_frames, first_rows = self._compute.upload(host)
+        skipped = first_rows - self._starts.index_select(1, first_frames)
+        self._starts += skipped.repeat_interleave(lengths, 1, output_size=len(self._host_counts))
+
+
+def _groups(tree: Any) -> list[Any]:
+    return [node for node in leaves(tree, groups=True) if is_group(node)]
+
+
+def _rows(column: Tensor, rows: Tensor) -> Tensor:
+    if 0 in column.shape:
+        return column.new_zeros(len(rows), *column.shape[1:])
+    return column.index_select(0, rows)
+
+
+@array_jit
+def _totals(counts: NDArray[np.int32], frames: Ints) -> Ints:
+    totals = np.zeros(counts.shape[1], np.int64)
+    for frame in frames:
+        for group in range(len(totals)):
+            totals[group] += counts[frame, group]
+    return totals
