@@ -19,7 +19,8 @@ from agents.packet import Packet
 from agents.ragged import split_evenly, tree_map
 from agents.team import Team
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Floats of activations, by `Encoder.load`. These fix how sums are grouped, so they must not depend
 # on the machine.
@@ -70,7 +71,7 @@ class Compute:
         """Makes contexts whose work on a GPU may overlap that of other lanes."""
         if self.device.type != "cuda":
             return nullcontext
-        stream = torch.cuda.Stream(self.device)  # type: ignore[no-untyped-call]
+        stream = torch.cuda.Stream(self.device)
         return lambda: torch.cuda.stream(stream)
 
     def wait(self) -> None:

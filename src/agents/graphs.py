@@ -61,7 +61,8 @@ class Graphed(Generic[Result]):
         self._stream.wait_stream(torch.cuda.current_stream())
         # `torch.cuda.graph` would also stop the whole device and empty the allocator's cache.
         with _CAPTURING, torch.cuda.stream(self._stream):
-            graph.capture_begin(self._memory.id, capture_error_mode="thread_local")
+            pool: Any = self._memory.id
+            graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 outputs, joined = _join(self._function(packet.open(data), *static))
             finally:

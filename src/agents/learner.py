@@ -43,6 +43,9 @@ class LearnedPolicy(Policy, Protocol):
     def save(self, folder: Path) -> None:
         """Write all that is needed to load it, as plain data."""
 
+    def load_weights(self, folder: Path) -> None:
+        """Take on what a policy of the same shape had learned when it was saved."""
+
 
 class Learner(Protocol):
     """One algorithm at work. The loop owns budgets, evaluation, checkpoints and tracking."""

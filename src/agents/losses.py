@@ -18,7 +18,7 @@ def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, *, clip: float) ->
 
 
 def value_loss(value: Tensor, target: Tensor, old_value: Tensor, *, clip: float | None) -> Tensor:
-    """[B] half the squared error. With `clip`, moving further than that from `old_value` gains nothing."""
+    """[B] half the squared error. Moving further than `clip` from `old_value` gains nothing."""
     error = (value - target).square()
     if clip is not None:
         held = old_value + (value - old_value).clamp(-clip, clip)

@@ -22,7 +22,7 @@ class Optimizer:
     def __init__(
         self, config: OptimConfig, parameters: Sequence[nn.Parameter], matrices: Collection[Tensor]
     ) -> None:
-        """Moves the `parameters` into one buffer. Muon, if chosen, trains those among `matrices`."""
+        """Moves `parameters` into one buffer. Muon, if chosen, trains those among `matrices`."""
         self.config = config
         chosen = {id(matrix) for matrix in matrices} if config.kind == "muon" else set()
         muon = sorted((p for p in parameters if id(p) in chosen), key=lambda p: p.shape)

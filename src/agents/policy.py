@@ -108,9 +108,13 @@ class NetworkPolicy:
             build(NetConfig, settings["net"], "net"),
             Spaces.from_dict(settings["spaces"]),
         )
-        network = ActorCritic(spaces, config, value_config)
-        network.load_state_dict(load_file(folder / WEIGHTS_FILE))
-        return cls(network, compute)
+        policy = cls(ActorCritic(spaces, config, value_config), compute)
+        policy.load_weights(folder)
+        return policy
+
+    def load_weights(self, folder: Path) -> None:
+        """Take on the weights and normalisers of a saved policy of the same shape."""
+        self.network.load_state_dict(load_file(folder / WEIGHTS_FILE))
 
     def fitting(self, tree: Array, loads: np.ndarray) -> list[Array]:
         """A tree on the host, in pieces that each fit in memory."""

@@ -20,7 +20,8 @@ from typing import Any, NoReturn, TypeVar
 
 from envs.errors import UserError
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _SPIN_SECONDS = 0.005
 
 

@@ -46,7 +46,7 @@ def keywords(target: Callable[..., Any], data: Any, path: str) -> dict[str, Any]
     for name, parameter in known.items():
         if parameter.default is parameter.empty and name not in data:
             raise ConfigError(f"{prefix}{name} must be set")
-    hints = get_type_hints(target if is_dataclass(target) else target.__init__)  # type: ignore[misc]
+    hints = get_type_hints(target if is_dataclass(target) else target.__init__)
     return {key: _convert(hints.get(key, Any), value, prefix + key) for key, value in data.items()}
 
 

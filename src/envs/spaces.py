@@ -55,7 +55,7 @@ class Spaces:
         """The inverse of `to_dict`."""
         actions = {}
         for name, saved in data["actions"].items():
-            fields = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
+            fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
             actions[name] = _ACTIONS[fields.pop("type")](**fields)
         return cls(
             entities={name: tuple(features) for name, features in data["entities"].items()},

@@ -71,7 +71,7 @@ class VecEnv(ABC):
 
     @abstractmethod
     def restore(self, snapshot: Snapshot) -> None:
-        """Go back to a snapshot of all envs of a `VecEnv` that was built with the same arguments."""
+        """Go back to a snapshot of all envs, taken from one built with the same arguments."""
 
     def seats(self, envs: slice = ALL) -> Seats:
         """By default every player moves at every step."""

@@ -11,13 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from agents.compute import Compute
-from agents.learner import Learner, State
-from agents.policy import WEIGHTS_FILE, NetworkPolicy
+from agents.learner import LearnedPolicy, Learner
+from agents.policy import NetworkPolicy
 from envs.errors import UserError
 
 FORMAT = 1
@@ -35,6 +34,8 @@ def save_checkpoint(
     root, state = run / "checkpoints", learner.state()
     folder, draft = root / f"step-{learner.steps:012d}", root / ".part"
     try:
+        if draft.is_symlink():  # these two are left by a run that died while saving
+            draft.unlink()
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         learner.policy.save(draft)
@@ -46,6 +47,8 @@ def save_checkpoint(
         draft.rename(folder)
         for name in ("best", "latest") if best else ("latest",):
             draft.symlink_to(folder.name)
+            if not (root / name).is_symlink():  # copying a run can turn its links into folders
+                shutil.rmtree(root / name, ignore_errors=True)
             draft.replace(root / name)
         _sync(root)
     except (OSError, SafetensorError) as error:
@@ -56,12 +59,18 @@ def save_checkpoint(
                 shutil.rmtree(old)
 
 
+def latest_checkpoint(run: Path) -> Path | None:
+    """The latest checkpoint of a run folder, if it has any."""
+    root = run.expanduser() / "checkpoints"
+    # Copying a run can lose its links.
+    return root / "latest" if (root / "latest").is_dir() else max(root.glob("step-*"), default=None)
+
+
 def find_checkpoint(path: str | os.PathLike[str]) -> Path:
     """A checkpoint folder, given itself or a run folder, which stands for its latest one."""
     path = Path(path).expanduser()
-    for folder in (path, path / "checkpoints" / "latest"):
-        if (folder / INDEX_FILE).is_file():
-            return folder
+    if found := (path if (path / INDEX_FILE).is_file() else latest_checkpoint(path)):
+        return found
     problem = "holds no checkpoint" if path.exists() else "does not exist"
     raise CheckpointError(f"{path} {problem}: name a run folder, or one of its checkpoints/")
 
@@ -75,16 +84,17 @@ def read_facts(folder: Path) -> dict[str, Any]:
         return facts
 
 
-def read_state(folder: Path) -> State:
-    """The learner's state."""
+def load_weights(policy: LearnedPolicy, folder: Path) -> None:
+    """Put a checkpoint's weights and normalisers into a policy of the same shape."""
     with _reading(folder):
-        return load_file(folder / STATE_FILE)
+        policy.load_weights(folder)
 
 
-def load_weights(network: torch.nn.Module, folder: Path) -> None:
-    """Put a checkpoint's weights and normalisers into a network of the same shape."""
+def restore(learner: Learner, folder: Path) -> None:
+    """Put a learner back where a checkpoint found it."""
+    load_weights(learner.policy, folder)
     with _reading(folder):
-        network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+        learner.restore(load_file(folder / STATE_FILE))
 
 
 def load_policy(path: str | os.PathLike[str], compute: Compute | None = None) -> NetworkPolicy:

@@ -1,10 +1,15 @@
-"""How commands end when something that the user can mend goes wrong."""
+"""What the commands share: reading settings, and ending without a traceback."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from envs.errors import ConfigError, UserError
+from envs.settings import build
+from experiments.config.overrides import changed
+
+Settings = TypeVar("Settings")
 
 
 @contextmanager
@@ -16,5 +21,13 @@ def plain_errors() -> Iterator[None]:
         print(str(stop) or "interrupted", file=sys.stderr)
         sys.exit(getattr(stop, "exit_code", 130))
     except (UserError, OSError, MemoryError) as error:
-        print(f"error: {error or 'out of memory'}", file=sys.stderr)
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+def settings_from_arguments(cls: type[Settings], usage: str) -> Settings:
+    """A dataclass from the command line's `key=value` arguments."""
+    if {"-h", "--help"} & set(sys.argv):
+        print(usage)
+        sys.exit(0)
+    return build(cls, changed({}, sys.argv[1:]))

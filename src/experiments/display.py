@@ -58,7 +58,7 @@ class Display:
     def update(self, metrics: Metrics, done: float) -> None:
         """Take in an update's metrics, and the share of the run that is now done."""
         self._latest |= metrics
-        self._spent.update({k[5:]: v for k, v in metrics.items() if k.startswith("time/")})  # type: ignore[misc]
+        self._spent.update({k[5:]: v for k, v in metrics.items() if k.startswith("time/")})
         if "episode/return" in metrics:
             self._returns.append(metrics["episode/return"])
         if len(self._returns) > 100_000:

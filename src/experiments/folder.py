@@ -27,6 +27,7 @@ def default_folder(data_dir: str, *labels: object) -> Path:
 
 def write_atomically(path: Path, text: str) -> None:
     """Leave the old file or the whole new one, whenever the process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.part")
     with draft.open("w", encoding="utf-8") as file:
         file.write(text)

@@ -2,10 +2,10 @@
 
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from time import perf_counter
 
 from agents.learner import Learner, Metrics
 from experiments.checkpoint import save_checkpoint
@@ -62,9 +62,9 @@ class Loop:
 
     def _update(self, caught: list[int]) -> Metrics:
         """One step of the learner, and all that falls due with it. Returns any scores."""
-        before, started = self.learner.steps, time.perf_counter()
+        before, started = self.learner.steps, perf_counter()
         metrics = self.learner.step(self._remaining())
-        seconds = time.perf_counter() - started
+        seconds = perf_counter() - started
         self.progress.seconds += seconds
         steps, remaining = self.learner.steps, self._remaining()
         rate = (steps - before) / seconds
@@ -82,7 +82,7 @@ class Loop:
         scores: Metrics = {}
         if self.evaluator and is_due(self.evaluator.config.interval):
             scores = self._evaluate()
-            metrics |= scores | {"time/evaluation": time.perf_counter() - started - seconds}
+            metrics |= scores | {"time/evaluation": perf_counter() - started - seconds}
         self.folder.log(metrics)
         record = self.progress.best_return
         is_best = bool(scores) and (record is None or scores["eval/return"] > record)

@@ -22,10 +22,11 @@ from envs.vector import VecEnv
 from experiments import hardware, provenance
 from experiments.checkpoint import (
     find_checkpoint,
+    latest_checkpoint,
     load_policy,
     load_weights,
     read_facts,
-    read_state,
+    restore,
 )
 from experiments.config.schema import TrainConfig
 from experiments.display import Display, number
@@ -93,10 +94,10 @@ def make_learner(config: TrainConfig, env: VecEnv, compute: Compute) -> PPO:
     learner = PPO(
         config.ppo, config.optim, collector, total_steps=config.total_timesteps, seed=config.seed
     )
-    if source := config.resume or config.init_from:
-        matches = load_policy(source).spaces.matches(env.spaces)
-        require(matches, f"{source} was trained on other entities or actions than this env has")
-        load_weights(network, find_checkpoint(source))
+    if config.init_from and not (config.resume and latest_checkpoint(Path(config.resume))):
+        matches = load_policy(config.init_from).spaces.matches(env.spaces)
+        require(matches, f"{config.init_from} was trained on other entities or actions")
+        load_weights(learner.policy, find_checkpoint(config.init_from))
     return learner
 
 
@@ -121,14 +122,13 @@ def _train(
     found: str,
 ) -> Run:
     learner: Learner = make_learner(config, env, compute)
-    evaluator = config.eval and Evaluator(config.eval, config.env, learner.policy, compute)
+    evaluator = Evaluator(config.eval, config.env, learner.policy, compute) if config.eval else None
     progress = Progress()
     with claim(path, resume=bool(config.resume)) as folder:
-        if config.resume:
-            checkpoint = find_checkpoint(path)
+        if config.resume and (checkpoint := latest_checkpoint(path)):  # or it begins again
             progress = build(Progress, read_facts(checkpoint)["progress"])
-            learner.restore(read_state(checkpoint))
-            folder.rewind(progress.logged_bytes)
+            restore(learner, checkpoint)
+        folder.rewind(progress.logged_bytes)
         folder.write_config(asdict(config) | {"resume": None})
         display.facts(
             f"Ennead: {config.algo} on {config.env.id}", _banner(config, learner, found, path)
@@ -155,11 +155,12 @@ def _train(
 
 def _banner(config: TrainConfig, learner: Learner, found: str, path: Path) -> dict[str, object]:
     kernels = "fused" if config.fused_kernels and config.device != "mps" else "plain"
-    graphs = ", CUDA graphs" if config.cuda_graphs and config.device.startswith("cuda") else ""
+    using = [config.device, f"{config.threads} thread(s)", config.precision, f"{kernels} kernels"]
+    using += ["CUDA graphs"] * (config.cuda_graphs and config.device.startswith("cuda"))
     limit = f" or {config.max_train_time:g} s" if config.max_train_time else ""
     return {
         "hardware": found,
-        "using": f"{config.device}, {config.threads} thread(s), {config.precision}, {kernels} kernels{graphs}",
+        "using": ", ".join(using),
         **learner.describe(),
         "budget": f"{learner.total_steps:,} frames{limit}, seed {config.seed}",
         **({"resumed at": f"{learner.steps:,} frames"} if config.resume else {}),

@@ -1,10 +1,11 @@
 """Joins a fused forward and backward pass into one differentiable function, and picks kernels."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +25,8 @@ def kernels_for(device_type: str, *, fused: bool = True) -> Kernels:
     return PLAIN
 
 
-class Fused(NamedTuple):
+@dataclass(frozen=True)
+class Fused:
     """A function of a record of differentiable inputs, then of constants. It runs in float32."""
 
     # (inputs, *constants) to the output, followed by whatever else `backward` needs
@@ -32,7 +34,7 @@ class Fused(NamedTuple):
     # (the output's gradient, all that `forward` returned, inputs, *constants) to input gradients
     backward: Callable[..., Inputs]
 
-    def __call__(self, inputs: Inputs, *constants: Any) -> Tensor:
+    def __call__(self, inputs: Inputs, /, *constants: Any) -> Tensor:
         """The output, which carries a gradient where autograd is on."""
         record, tensors = type(inputs), [None if x is None else _dense_rows(x) for x in inputs]
         if not torch.is_grad_enabled():

@@ -45,7 +45,9 @@ class ActorCritic(nn.Module):
                 head_for(space, self.encoder.width, config.d_qk)
                 for space in spaces.actions.values()
             )
-            self.value_encoder: Encoder | None = value_config and RogueNet(value_config, spaces)
+            self.value_encoder: Encoder | None = (
+                RogueNet(value_config, spaces) if value_config else None
+            )
             self.value = nn.Linear((self.value_encoder or self.encoder).width, 1)
         nn.init.zeros_(self.value.weight)
         nn.init.zeros_(self.value.bias)

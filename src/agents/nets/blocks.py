@@ -94,4 +94,4 @@ class Block(nn.Module):
         change = context.linear(
             self.down, kernels.gelu(Activation(context.linear(self.up, normal)))
         )
-        return x + context.dropout(change, self.config.resid_pdrop)
+        return torch.add(x, context.dropout(change, self.config.resid_pdrop))

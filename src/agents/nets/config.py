@@ -136,7 +136,7 @@ class NetConfig:
 
     def unused(self) -> dict[str, str]:
         """The keys that have no effect with these settings, and why."""
-        keys = {}
+        keys: dict[str, str] = {}
         if self.pooling:
             keys |= dict.fromkeys(("n_head", "attn_pdrop"), "pooling replaces attention")
         if not self.n_layer:

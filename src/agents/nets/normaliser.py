@@ -42,7 +42,8 @@ class Normaliser(nn.Module):
         """Merge a measure into the statistics (Chan et al. 1979)."""
         (count, mean, squares), (added, shift, added_squares) = self.moments, measured
         step = shift / (count + added).clamp(min=1)
-        squares = (squares + added_squares - shift * step).clamp(min=0)
+        gained = added_squares - shift * step
+        squares = squares + gained.where(gained > 1e-10 * added_squares, 0)  # or it is rounding
         self.set_extra_state(torch.stack([count + added, mean + step, squares]))
 
     def get_extra_state(self) -> Tensor:

@@ -121,7 +121,9 @@ class RelativePositions(nn.Module):
             )
         if config.distance:
             parts.append(buckets.rings(_length(offsets) * shrink, config.extent[-1], blend=blend))
-        return parts[0] if len(parts) == 1 else buckets.product(*parts, stride=config.extent[0])
+        return (
+            parts[0] if len(parts) == 1 else buckets.product(parts[0], parts[1], config.extent[0])
+        )
 
     def _projection_inputs(
         self, offsets: list[Tensor], kinds: Tensor, queries: Queries

@@ -73,8 +73,8 @@ class RogueNet(Encoder):
             pairs = frames.pairs[who].counts
             if pairs.max() > MAX_PAIRS:
                 raise EnvError(
-                    f"a frame of {most:,} entities needs {pairs.max():,} pairs of attention, and the "
-                    f"limit is {MAX_PAIRS:,}: try net.pooling=meanmax, whose cost is linear"
+                    f"a frame of {most:,} entities needs {pairs.max():,} pairs of attention, "
+                    f"and the limit is {MAX_PAIRS:,}: try net=roguenet_pooling, which is linear"
                 )
             load += pairs * (16 + self.config.n_head * self._askers.count(who))
         return load
@@ -104,11 +104,15 @@ class RogueNet(Encoder):
         if self.config.pooling:
             return (queries,)
         _, _, kinds, visible = context.frames.tokens
-        terms = self.relpos.terms(features, kinds, queries) if self.relpos else (None, None)
+        keys, values = self.relpos.terms(features, kinds, queries) if self.relpos else (None, None)
         allowed = None
         if visible is not None:  # hidden queries see everything
             allowed = queries.pairs.of_key(visible) | ~queries.by_pair(visible)
-        return queries, Pattern(self.config.n_head, queries.pairs, *terms, allowed), self.relpos
+        return (
+            queries,
+            Pattern(self.config.n_head, queries.pairs, keys, values, allowed),
+            self.relpos,
+        )
 
 
 def _embedding(used: Tensor, width: int) -> nn.ParameterDict:

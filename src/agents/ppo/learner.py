@@ -107,7 +107,8 @@ class PPO:
         """Step on each batch of each epoch, until one shows that the policy has moved too far."""
         rate = self._rate(remaining)
         entropy = self.config.ent_coef * (remaining if self.config.anneal_entropy else 1.0)
-        figures, norms = [], []
+        figures: list[Tensor] = []
+        norms: list[Tensor] = []
         for number, batch in enumerate(self._batches(len(rollout.loads))):
             total = self.gradient(rollout, goals, batch, entropy, number)
             figures.append(total[-len(FIGURES) :].clone())

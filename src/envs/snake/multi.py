@@ -65,9 +65,8 @@ class MultiSnake(CompiledEnv):
         _advance(self.boards, self.games, envs, actions["move"].reshape(len(envs), -1))
 
     def room(self, envs: Ints) -> int:
-        return (
-            int(self.boards.lengths.take(envs, 0).sum()) + len(envs) * self.boards.lengths.shape[1]
-        )
+        lengths = self.boards.lengths.take(envs, 0)
+        return int(lengths.sum()) + lengths.size
 
     def describe(self, envs: Ints, sheet: Sheet) -> None:
         _describe(self.boards, self.games, envs, sheet)

@@ -25,6 +25,13 @@ class EnvConfig:
     def __post_init__(self) -> None:
         require_among(BUILT_IN, id=self.id)
 
+    def changed(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """This section as plain data, with changes. Another `id` starts from its own kwargs."""
+        kwargs = changes.get("kwargs", {})
+        if changes.get("id", self.id) == self.id and isinstance(kwargs, dict):
+            kwargs = self.kwargs | kwargs
+        return {"id": self.id, **changes, "kwargs": kwargs}
+
 
 @dataclass(kw_only=True)
 class EvalConfig:
@@ -36,7 +43,7 @@ class EvalConfig:
     run_on_first_step: bool = False  # also score the untrained policy
     greedy: bool = True  # take the likeliest action rather than a draw
     num_envs: int | None = None  # episodes played at once; null for up to 1,024
-    env: EnvConfig | None = None  # null for the training env
+    env: EnvConfig | None = None  # changes to the training env, such as a larger board
     final_video: bool = True  # save the final evaluation's first episode as final.gif
     capture_videos: bool = False  # save that of each other evaluation under videos/
 

@@ -83,7 +83,6 @@ def _is_allowed(allowed: Bools | None, pair: int) -> Any:
     return allowed[pair]
 
 
-# fmt: off
 @unchecked_jit
 def _forward(
     heads: Lanes, width: Lanes, first_key: Ints, bounds: Ints,
@@ -91,9 +90,12 @@ def _forward(
     key_table: Rows | None, value_table: Rows | None, gate: Rows | None,
     key_terms: Lookup, value_terms: Lookup, keep: Rows | None, allowed: Bools | None,
     output: Rows, probabilities: Rows,
-) -> None:
-    # fmt: on
-    wide, narrow, per_head = simd.zeros(heads, width), simd.zeros(ONE, width), simd.zeros(heads, ONE)
+) -> None:  # fmt: skip
+    wide, narrow, per_head = (
+        simd.zeros(heads, width),
+        simd.zeros(ONE, width),
+        simd.zeros(heads, ONE),
+    )
     for i in range(len(first_key)):
         first, last, shift = bounds[i], bounds[i + 1], first_key[i] - bounds[i]
         q = load(query, i, wide) * len(width) ** -0.5
@@ -121,7 +123,6 @@ def _forward(
         store(output, i, y)
 
 
-# fmt: off
 @unchecked_jit
 def _backward(
     heads: Lanes, width: Lanes, first_key: Ints, bounds: Ints,
@@ -131,9 +132,12 @@ def _backward(
     output: Rows, probabilities: Rows, d_output: Rows,
     d_query: Rows, d_key: Rows, d_value: Rows,
     d_key_table: Rows | None, d_value_table: Rows | None, d_gate: Rows | None,
-) -> None:
-    # fmt: on
-    wide, narrow, per_head = simd.zeros(heads, width), simd.zeros(ONE, width), simd.zeros(heads, ONE)
+) -> None:  # fmt: skip
+    wide, narrow, per_head = (
+        simd.zeros(heads, width),
+        simd.zeros(ONE, width),
+        simd.zeros(heads, ONE),
+    )
     scale = len(width) ** -0.5
     for i in range(len(first_key)):
         first, last, shift = bounds[i], bounds[i + 1], first_key[i] - bounds[i]

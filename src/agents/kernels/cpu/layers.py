@@ -127,13 +127,11 @@ def _embed_forward(
         store(y, i, normal * load(gain, kind, like) + load(offset, kind, like))
 
 
-# fmt: off
 @unchecked_jit
 def _embed_backward(
     width: Lanes, tokens: Arrays, weight: Rows, bias: Rows, gain: Rows, dy: Rows,
     d_weight: Rows, d_bias: Rows, d_gain: Rows, d_offset: Rows,
-) -> None:
-    # fmt: on
+) -> None:  # fmt: skip
     like, columns = simd.zeros(ONE, width), tokens[0].shape[1]
     for i, kind in enumerate(tokens[1]):
         hidden = _hidden(tokens, i, weight, bias, like)

@@ -32,7 +32,7 @@ class HostSegments(Segments):
             return super().spread(values)
         return torch.from_numpy(_spread(self._bounds, self.size, values.contiguous().numpy()))
 
-    def runs(self, starts: Tensor, limit: int) -> Tensor:
+    def runs(self, starts: Tensor, limit: int) -> Tensor:  # noqa: ARG002
         return torch.from_numpy(_runs(self._bounds, self.size, starts.numpy(), None))
 
     def pick(self, values: Tensor, positions: Tensor, within: Segments) -> Tensor:

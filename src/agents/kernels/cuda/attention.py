@@ -5,6 +5,7 @@ a query. The backward pass runs once by query and once by key, so that rows need
 Tables do need them, and are summed as integers, whose order cannot change the result.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -28,7 +29,7 @@ def forward(inputs: Attention, pattern: Pattern) -> tuple[Tensor, Tensor, Tensor
     output = query.new_empty(query.shape)
     scores = query.new_empty(pairs.by_query.size, pattern.heads)
     normalisers = query.new_empty(len(query), pattern.heads)
-    _by_query(_forward, inputs, pattern, output, scores, normalisers)
+    _by_query(_forward, inputs, pattern, pattern.allowed, output, scores, normalisers)
     return output, scores, normalisers
 
 
@@ -36,44 +37,41 @@ def backward(
     grad: Tensor, saved: tuple[Tensor, ...], inputs: Attention, pattern: Pattern
 ) -> Inputs:
     """A gradient for each input."""
-    query, key, _, key_table, value_table, gate = inputs
-    d_query, d_key, d_value = (x.new_empty(x.shape) for x in inputs[:3])  # type: ignore[union-attr]
+    query, key, value, key_table, value_table, gate = inputs
+    d_query, d_key, d_value = (x.new_empty(x.shape) for x in (query, key, value))
     d_gate = None if gate is None else gate.new_empty(gate.shape)
-    weights, d_scores = torch.empty_like(saved[1]), torch.empty_like(saved[1])
-    unit, sums = None, [None, None]
-    if key_table is not None and value_table is not None:
-        unit = (
-            _FIXED_POINT / grad.abs().sum(1).max().clamp(min=1e-25)
-            if len(grad)
-            else grad.new_ones(())
-        )
+    by_pair = torch.empty_like(saved[1]), torch.empty_like(saved[1])  # weights, and d_scores
+    arguments = *saved, grad, d_query, *by_pair
+    d_tables: Inputs = (None, None)
+    if key_table is None or value_table is None:
+        _by_query(_backward_by_query, inputs, pattern, *arguments, None, None, None, 1, 0, 0)
+    else:
+        largest = torch.linalg.vector_norm(grad, math.inf) if len(grad) else grad.new_ones(())
+        unit = _FIXED_POINT / largest.clamp(min=1e-25)
         copies = max(min(_TABLE_COPIES, (1 << 21) // value_table.numel()), 1)
-        sums = [query.new_zeros(copies, *t.shape, dtype=torch.int64) for t in inputs[3:5]]  # type: ignore[union-attr]
-    shape = (1, 0, 0) if unit is None else (len(sums[0]), key_table.numel(), value_table.numel())  # type: ignore[arg-type, union-attr]
-    _by_query(
-        _backward_by_query,
-        inputs,
-        pattern,
-        *saved,
-        grad,
-        d_query,
-        weights,
-        d_scores,
-        *sums,
-        unit,
-        *shape,
-    )
+        sums = [t.new_zeros(copies, *t.shape, dtype=torch.int64) for t in (key_table, value_table)]
+        _by_query(
+            _backward_by_query,
+            inputs,
+            pattern,
+            *arguments,
+            *sums,
+            unit,
+            copies,
+            *[t.stride(0) for t in sums],
+        )
+        d_tables = [total.sum(0) / unit for total in sums]
+
     sizes, pairs = _sizes(inputs, pattern), pattern.pairs
     block = max(_TILE // (sizes["HEAD_SLOTS"] * sizes["WIDTH_SLOTS"]), 1)
     _backward_by_key[(triton.cdiv(len(key), block),)](
         *(len(key), len(pairs.keys.counts), pairs.keys.owner, pairs.keys.bounds),
         *(pairs.queries.bounds, pairs.by_query.bounds, query, value_table),
-        *(*_lookup(pattern.value_terms), grad, weights, d_scores, d_key, d_value, d_gate),
+        *(*_lookup(pattern.value_terms), grad, *by_pair, d_key, d_value, d_gate),
         QUERY_STRIDE=query.stride(0),
         BLOCK=block,
         **sizes,
     )
-    d_tables = [None if total is None else total.sum(0) / unit for total in sums]
     return d_query, d_key, d_value, *d_tables, d_gate
 
 
@@ -101,7 +99,6 @@ def _by_query(kernel: Any, inputs: Attention, pattern: Pattern, *own: Any) -> No
         *(
             *_lookup(pattern.key_terms),
             *_lookup(pattern.value_terms),
-            pattern.allowed,
             pattern.keep,
         ),
         *own,
@@ -115,19 +112,22 @@ def _by_query(kernel: Any, inputs: Attention, pattern: Pattern, *own: Any) -> No
     )
 
 
-# fmt: off
 @triton.jit
 def _axes(BLOCK: tl.constexpr, HEAD_SLOTS: tl.constexpr, WIDTH_SLOTS: tl.constexpr) -> Any:
     """This program's rows, the heads and the columns of a head, each along its own axis."""
     row = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None, None, None]
-    return row, tl.arange(0, HEAD_SLOTS)[None, None, :, None], tl.arange(0, WIDTH_SLOTS)[None, None, None, :]
+    return (
+        row,
+        tl.arange(0, HEAD_SLOTS)[None, None, :, None],
+        tl.arange(0, WIDTH_SLOTS)[None, None, None, :],
+    )
 
 
 @triton.jit
 def _gather(
     table: tensor, rows: tensor, weights: tensor, TERMS: tl.constexpr,
     pair: tensor, live: tensor, column: tensor, WIDTH: tl.constexpr,
-) -> Any:
+) -> Any:  # fmt: skip
     """Each pair's weighted sum of table rows."""
     total = tl.where(live & (column < WIDTH), 0.0, 0.0)
     for term in tl.static_range(TERMS):
@@ -143,13 +143,15 @@ def _gather(
 def _scatter(
     sums: tensor, rows: tensor, weights: tensor, TERMS: tl.constexpr,
     pair: tensor, live: tensor, column: tensor, WIDTH: tl.constexpr, grad: tensor,
-) -> None:
+) -> None:  # fmt: skip
     """The gradient of `_gather`, given in fixed-point units."""
     for term in tl.static_range(TERMS):
         row, share = tl.load(rows + pair * TERMS + term, live, 0), grad
         if weights is not None:
             share *= tl.load(weights + pair * TERMS + term, live, 0.0)
-        tl.atomic_add(sums + row * WIDTH + column, share.to(tl.int64), live & (column < WIDTH), "relaxed")
+        tl.atomic_add(
+            sums + row * WIDTH + column, share.to(tl.int64), live & (column < WIDTH), "relaxed"
+        )
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -157,12 +159,12 @@ def _forward(
     count: tensor, first_key: tensor, bounds: tensor,
     query: tensor, key: tensor, value: tensor, key_table: tensor, value_table: tensor, gate: tensor,
     key_rows: tensor, key_weights: tensor, KEY_TERMS: tl.constexpr,
-    value_rows: tensor, value_weights: tensor, VALUE_TERMS: tl.constexpr, allowed: tensor, keep: tensor,
-    output: tensor, scores: tensor, normalisers: tensor,
+    value_rows: tensor, value_weights: tensor, VALUE_TERMS: tl.constexpr, keep: tensor,
+    allowed: tensor, output: tensor, scores: tensor, normalisers: tensor,
     QUERY_STRIDE: tl.constexpr, KEY_STRIDE: tl.constexpr, VALUE_STRIDE: tl.constexpr,
     GATE_STRIDE: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     HEADS: tl.constexpr, WIDTH: tl.constexpr, HEAD_SLOTS: tl.constexpr, WIDTH_SLOTS: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     i, head, column = _axes(BLOCK, HEAD_SLOTS, WIDTH_SLOTS)
     real, cell, used = i < count, head * WIDTH + column, (head < HEADS) & (column < WIDTH)
     first, last = tl.load(bounds + i, real, 0), tl.load(bounds + i + 1, real, 0)
@@ -180,7 +182,9 @@ def _forward(
         v = tl.load(value + j * VALUE_STRIDE + cell, live & used, 0.0)
         if key_table is not None:
             k += _gather(key_table, key_rows, key_weights, KEY_TERMS, pair, live, column, WIDTH)
-            relative = _gather(value_table, value_rows, value_weights, VALUE_TERMS, pair, live, column, WIDTH)
+            relative = _gather(
+                value_table, value_rows, value_weights, VALUE_TERMS, pair, live, column, WIDTH
+            )
             if gate is not None:
                 relative *= tl.load(gate + j * GATE_STRIDE + column, live & (column < WIDTH), 0.0)
             v += relative
@@ -196,7 +200,11 @@ def _forward(
     highest = tl.max(top, 1, keep_dims=True)
     merge = tl.exp(top - highest)
     merged = tl.maximum(tl.sum(total * merge, 1, keep_dims=True), 1e-30)
-    tl.store(output + i * (HEADS * WIDTH) + cell, tl.sum(y * merge, 1, keep_dims=True) / merged, real & used)
+    tl.store(
+        output + i * (HEADS * WIDTH) + cell,
+        tl.sum(y * merge, 1, keep_dims=True) / merged,
+        real & used,
+    )
     tl.store(normalisers + i * HEADS + head, highest + tl.log(merged), real & (head < HEADS))
 
 
@@ -205,14 +213,15 @@ def _backward_by_query(
     count: tensor, first_key: tensor, bounds: tensor,
     query: tensor, key: tensor, value: tensor, key_table: tensor, value_table: tensor, gate: tensor,
     key_rows: tensor, key_weights: tensor, KEY_TERMS: tl.constexpr,
-    value_rows: tensor, value_weights: tensor, VALUE_TERMS: tl.constexpr, allowed: tensor, keep: tensor,
+    value_rows: tensor, value_weights: tensor, VALUE_TERMS: tl.constexpr, keep: tensor,
     output: tensor, scores: tensor, normalisers: tensor, d_output: tensor,
     d_query: tensor, weights: tensor, d_scores: tensor,
-    key_sums: tensor, value_sums: tensor, unit: tensor, copies: tensor, key_size: tensor, value_size: tensor,
+    key_sums: tensor, value_sums: tensor, unit: tensor, copies: tensor, key_size: tensor,
+    value_size: tensor,
     QUERY_STRIDE: tl.constexpr, KEY_STRIDE: tl.constexpr, VALUE_STRIDE: tl.constexpr,
     GATE_STRIDE: tl.constexpr, BLOCK: tl.constexpr, LANES: tl.constexpr,
     HEADS: tl.constexpr, WIDTH: tl.constexpr, HEAD_SLOTS: tl.constexpr, WIDTH_SLOTS: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     i, head, column = _axes(BLOCK, HEAD_SLOTS, WIDTH_SLOTS)
     real, cell, used = i < count, head * WIDTH + column, (head < HEADS) & (column < WIDTH)
     first, last = tl.load(bounds + i, real, 0), tl.load(bounds + i + 1, real, 0)
@@ -226,7 +235,9 @@ def _backward_by_query(
     while left > 0:
         live, j, slot = pair < last, pair + shift, pair * HEADS + head
         counted = live & (head < HEADS)
-        probability = tl.where(counted, tl.exp(tl.load(scores + slot, counted, -1e30) - normaliser), 0.0)
+        probability = tl.where(
+            counted, tl.exp(tl.load(scores + slot, counted, -1e30) - normaliser), 0.0
+        )
         weight = probability
         if keep is not None:
             weight *= tl.load(keep + slot, counted, 0.0)
@@ -237,20 +248,38 @@ def _backward_by_query(
             g = 1.0
             if gate is not None:
                 g = tl.load(gate + j * GATE_STRIDE + column, live & (column < WIDTH), 0.0)
-            v += g * _gather(value_table, value_rows, value_weights, VALUE_TERMS, pair, live, column, WIDTH)
-        d_score = (weight * tl.sum(dy * v, 3, keep_dims=True) - probability * expected) * WIDTH**-0.5
+            v += g * _gather(
+                value_table, value_rows, value_weights, VALUE_TERMS, pair, live, column, WIDTH
+            )
+        d_score = (
+            weight * tl.sum(dy * v, 3, keep_dims=True) - probability * expected
+        ) * WIDTH**-0.5
         tl.store(weights + slot, weight, counted)
         tl.store(d_scores + slot, d_score, counted)
         dq += d_score * k
         if key_table is not None:
             copy, scale = tl.program_id(0) % copies, tl.load(unit)
             _scatter(
-                key_sums + copy * key_size, key_rows, key_weights, KEY_TERMS, pair, live, column,
-                WIDTH, tl.sum(d_score * q, 2, keep_dims=True) * scale,
+                key_sums + copy * key_size,
+                key_rows,
+                key_weights,
+                KEY_TERMS,
+                pair,
+                live,
+                column,
+                WIDTH,
+                tl.sum(d_score * q, 2, keep_dims=True) * scale,
             )
             _scatter(
-                value_sums + copy * value_size, value_rows, value_weights, VALUE_TERMS, pair, live,
-                column, WIDTH, tl.sum(weight * dy, 2, keep_dims=True) * g * scale,
+                value_sums + copy * value_size,
+                value_rows,
+                value_weights,
+                VALUE_TERMS,
+                pair,
+                live,
+                column,
+                WIDTH,
+                tl.sum(weight * dy, 2, keep_dims=True) * g * scale,
             )
         pair, left = pair + LANES, left - LANES
     tl.store(d_query + own, tl.sum(dq, 1, keep_dims=True), real & used)
@@ -258,12 +287,15 @@ def _backward_by_query(
 
 @triton.jit(do_not_specialize=["count", "frames"])
 def _backward_by_key(
-    count: tensor, frames: tensor, owner: tensor, key_bounds: tensor, query_bounds: tensor, pair_bounds: tensor,
-    query: tensor, value_table: tensor, value_rows: tensor, value_weights: tensor, VALUE_TERMS: tl.constexpr,
-    d_output: tensor, weights: tensor, d_scores: tensor, d_key: tensor, d_value: tensor, d_gate: tensor,
+    count: tensor, frames: tensor, owner: tensor, key_bounds: tensor, query_bounds: tensor,
+    pair_bounds: tensor,
+    query: tensor, value_table: tensor, value_rows: tensor, value_weights: tensor,
+    VALUE_TERMS: tl.constexpr,
+    d_output: tensor, weights: tensor, d_scores: tensor, d_key: tensor, d_value: tensor,
+    d_gate: tensor,
     QUERY_STRIDE: tl.constexpr, BLOCK: tl.constexpr,
     HEADS: tl.constexpr, WIDTH: tl.constexpr, HEAD_SLOTS: tl.constexpr, WIDTH_SLOTS: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     j, head, column = _axes(BLOCK, HEAD_SLOTS, WIDTH_SLOTS)
     cell, used = head * WIDTH + column, (head < HEADS) & (column < WIDTH)
     frame = tl.load(owner + j, j < count, frames)
@@ -283,10 +315,15 @@ def _backward_by_key(
         share = tl.load(weights + slot, live & (head < HEADS), 0.0) * dy
         dv += share
         if d_gate is not None:
-            dg += share * _gather(value_table, value_rows, value_weights, VALUE_TERMS, pair, live, column, WIDTH)
+            dg += share * _gather(
+                value_table, value_rows, value_weights, VALUE_TERMS, pair, live, column, WIDTH
+            )
         i, pair, left = i + 1, pair + step, left - 1
     tl.store(d_key + j * (HEADS * WIDTH) + cell, dk, (j < count) & used)
     tl.store(d_value + j * (HEADS * WIDTH) + cell, dv, (j < count) & used)
     if d_gate is not None:
-        tl.store(d_gate + j * WIDTH + column, tl.sum(dg, 2, keep_dims=True), (j < count) & (column < WIDTH))
-# fmt: on
+        tl.store(
+            d_gate + j * WIDTH + column,
+            tl.sum(dg, 2, keep_dims=True),
+            (j < count) & (column < WIDTH),
+        )

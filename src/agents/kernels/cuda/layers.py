@@ -63,7 +63,6 @@ def _launch(kernel: Any, rows: Tensor, *arguments: Any) -> None:
     kernel[(triton.cdiv(count, block),)](count, *arguments, **sizes)
 
 
-# fmt: off
 @triton.jit
 def _axes(count: tensor, BLOCK: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr) -> Any:
     """This program's rows, the columns, and which of their crossings exist."""
@@ -90,7 +89,7 @@ def _standardise_backward(grad: tensor, normal: tensor, factor: tensor, WIDTH: t
 def _norm_forward(
     count: tensor, x: tensor, gain: tensor, offset: tensor, y: tensor,
     BLOCK: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     row, column, used = _axes(count, BLOCK, WIDTH, SLOTS)
     normal, _ = _standardise(tl.load(x + row * WIDTH + column, used, 0.0), used, WIDTH)
     scaled = normal * tl.load(gain + column, column < WIDTH, 0.0)
@@ -101,7 +100,7 @@ def _norm_forward(
 def _norm_backward(
     count: tensor, x: tensor, gain: tensor, dy: tensor, dx: tensor, partial: tensor,
     BLOCK: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     row, column, used = _axes(count, BLOCK, WIDTH, SLOTS)
     normal, factor = _standardise(tl.load(x + row * WIDTH + column, used, 0.0), used, WIDTH)
     grad = tl.load(dy + row * WIDTH + column, used, 0.0)
@@ -114,9 +113,10 @@ def _norm_backward(
 
 @triton.jit
 def _hidden(
-    features: tensor, kind: tensor, mean: tensor, scale: tensor, FEATURES: tl.constexpr, weight: tensor, bias: tensor,
+    features: tensor, kind: tensor, mean: tensor, scale: tensor, FEATURES: tl.constexpr,
+    weight: tensor, bias: tensor,
     row: tensor, column: tensor, real: tensor, used: tensor, WIDTH: tl.constexpr, record: tensor,
-) -> Any:
+) -> Any:  # fmt: skip
     """The linear layer and ReLU. Also stores the standardised features at `record`, if given."""
     total = tl.load(bias + kind * WIDTH + column, used, 0.0)
     for feature in range(FEATURES):
@@ -131,35 +131,45 @@ def _hidden(
 
 @triton.jit(do_not_specialize=["count"])
 def _embed_forward(
-    count: tensor, features: tensor, kinds: tensor, mean: tensor, scale: tensor, FEATURES: tl.constexpr,
+    count: tensor, features: tensor, kinds: tensor, mean: tensor, scale: tensor,
+    FEATURES: tl.constexpr,
     weight: tensor, bias: tensor, gain: tensor, offset: tensor, y: tensor,
     BLOCK: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     row, column, used = _axes(count, BLOCK, WIDTH, SLOTS)
     real = row < count
     kind = tl.load(kinds + row, real, 0)
-    hidden = _hidden(features, kind, mean, scale, FEATURES, weight, bias, row, column, real, used, WIDTH, None)
+    hidden = _hidden(
+        features, kind, mean, scale, FEATURES, weight, bias, row, column, real, used, WIDTH, None
+    )
     normal, _ = _standardise(hidden, used, WIDTH)
     scaled = normal * tl.load(gain + kind * WIDTH + column, used, 0.0)
-    tl.store(y + row * WIDTH + column, scaled + tl.load(offset + kind * WIDTH + column, used, 0.0), used)
+    tl.store(
+        y + row * WIDTH + column, scaled + tl.load(offset + kind * WIDTH + column, used, 0.0), used
+    )
 
 
 @triton.jit(do_not_specialize=["count"])
 def _embed_backward(
-    count: tensor, features: tensor, kinds: tensor, mean: tensor, scale: tensor, FEATURES: tl.constexpr,
-    weight: tensor, bias: tensor, gain: tensor, dy: tensor, inputs: tensor, factors: tensor, KINDS: tl.constexpr,
+    count: tensor, features: tensor, kinds: tensor, mean: tensor, scale: tensor,
+    FEATURES: tl.constexpr,
+    weight: tensor, bias: tensor, gain: tensor, dy: tensor, inputs: tensor, factors: tensor,
+    KINDS: tl.constexpr,
     BLOCK: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     row, column, used = _axes(count, BLOCK, WIDTH, SLOTS)
     real = row < count
     kind = tl.load(kinds + row, real, 0)
     record = inputs + (row * KINDS + kind) * (FEATURES + 1)
-    hidden = _hidden(features, kind, mean, scale, FEATURES, weight, bias, row, column, real, used, WIDTH, record)
+    hidden = _hidden(
+        features, kind, mean, scale, FEATURES, weight, bias, row, column, real, used, WIDTH, record
+    )
     tl.store(record + FEATURES, 1.0, real)
     normal, factor = _standardise(hidden, used, WIDTH)
     grad, own = tl.load(dy + row * WIDTH + column, used, 0.0), factors + row * (3 * WIDTH) + column
     d_normal = grad * tl.load(gain + kind * WIDTH + column, used, 0.0)
-    tl.store(own, tl.where(hidden > 0, _standardise_backward(d_normal, normal, factor, WIDTH), 0.0), used)
+    tl.store(
+        own, tl.where(hidden > 0, _standardise_backward(d_normal, normal, factor, WIDTH), 0.0), used
+    )
     tl.store(own + WIDTH, grad * normal, used)
     tl.store(own + 2 * WIDTH, grad, used)
-# fmt: on

@@ -1,4 +1,4 @@
-"""A linear layer's weight and bias gradients in one pass. cuBLAS is slow on such long, thin sums."""
+"""A linear layer's weight and bias gradients in one pass. cuBLAS is slow on long, thin sums."""
 
 import torch
 import triton
@@ -40,12 +40,11 @@ def products(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return product.view(left, right), sums
 
 
-# fmt: off
 @triton.jit(do_not_specialize=["count"])
 def _products(
     count: tensor, a: tensor, b: tensor, partial: tensor, LEFT: tl.constexpr, RIGHT: tl.constexpr,
     LEFT_TILE: tl.constexpr, RIGHT_TILE: tl.constexpr, ROWS: tl.constexpr, PRECISION: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     i = tl.program_id(0) * LEFT_TILE + tl.arange(0, LEFT_TILE)
     j = tl.program_id(1) * RIGHT_TILE + tl.arange(0, RIGHT_TILE)
     product = tl.zeros((LEFT_TILE, RIGHT_TILE), tl.float32)
@@ -62,4 +61,3 @@ def _products(
     inside = (i[:, None] < LEFT) & (j[None, :] < RIGHT)
     tl.store(own + i[:, None] * RIGHT + j[None, :], product, inside)
     tl.store(own + LEFT * RIGHT + i, tl.sum(sums, 0), (i < LEFT) & (tl.program_id(1) == 0))
-# fmt: on

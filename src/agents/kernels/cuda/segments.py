@@ -54,13 +54,12 @@ def _launch(values: Tensor, rows: Tensor, segments: Segments, *places: Any, back
     _move[(triton.cdiv(segments.size, block),)](*arguments)
 
 
-# fmt: off
 @triton.jit(do_not_specialize=["count", "segments"])
 def _move(
     count: tensor, segments: tensor, owner: tensor, positions: tensor, bounds: tensor,
     values: tensor, rows: tensor,
     BACKWARD: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
     column = tl.arange(0, SLOTS)[None, :]
     source = tl.load(owner + row, row < count, segments)
@@ -72,4 +71,3 @@ def _move(
         tl.atomic_add(far, tl.load(near, used, 0.0), used & real, "relaxed")
     else:
         tl.store(near, tl.load(far, used & real, 0), used)
-# fmt: on

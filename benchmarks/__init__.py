@@ -1,0 +1,1 @@
+"""Timings of Ennead beside its peers. Nothing here is installed."""

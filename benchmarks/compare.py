@@ -1,0 +1,171 @@
+"""`make bench`: Ennead and its peers in turn, on the same cores. Run nothing else meanwhile."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.runs import ROOT, Result, measure, ours, show, spread, train_command
+
+Row = tuple[str, str, str, str]
+PEERS = ROOT / "benchmarks" / "peers"
+
+
+class Work(NamedTuple):
+    """One task with the same network, frames, batch size and epochs on both sides."""
+
+    theirs: str  # a RON config
+    ours: str  # overrides
+    frames: int
+
+
+MULTI_SNAKE = Work(
+    """TrainConfig(
+        version: 4,
+        env: (id: "MultiSnake", kwargs: "{\\"num_snakes\\": 1}", validate: false),
+        rollout: (num_envs: 256, steps: 32),
+        net: (relpos_encoding: (
+            extent: [10, 10], position_features: ["x", "y"], per_entity_values: true,
+        )),
+        optim: (bs: 512, lr: 0.003, update_epochs: 1),
+        ppo: (ent_coef: 0.02, gamma: 0.97, gae_lambda: 0.9),
+    )""",
+    "env=multi_snake rollout.num_envs=256 rollout.steps=32 "
+    "net.relpos_encoding={extent:[10,10],position_features:[x,y],per_entity_values:true} "
+    "optim.bs=512 optim.lr=0.003 optim.update_epochs=1 "
+    "ppo.ent_coef=0.02 ppo.gamma=0.97 ppo.gae_lambda=0.9",
+    600_000,
+)
+
+
+def enn_trainer(python: str, work: Work, threads: int, *overrides: str) -> Result:
+    """Run the peer."""
+    with tempfile.NamedTemporaryFile("w", suffix=".ron") as config:
+        print(work.theirs, file=config, flush=True)
+        command = [python, str(PEERS / "enn.py"), f"--config={config.name}", "cuda=false"]
+        result = measure([*command, *overrides], {"OMP_NUM_THREADS": str(threads)})
+    print(
+        f"  enn-trainer {threads} thread(s) {' '.join(overrides)}: {result.rate:,.0f} frames/s",
+        flush=True,
+    )
+    return result
+
+
+def same_work(python: str, work: Work, seeds: list[int]) -> list[tuple[Result, Result]]:
+    """For each seed our run and the peer's, at the fastest of its settings in a short trial."""
+    settings = [(t, f"rollout.processes={p}") for t in (1, 2) for p in (1, 2)]
+    settings.append((2, "rollout.processes=2", "optim.micro_bs=256"))
+    trial = f"total_timesteps={work.frames // 14}"
+    best = max(settings, key=lambda setting: enn_trainer(python, work, *setting, trial).rate)
+    results = []
+    for seed in seeds:
+        shared = f"seed={seed}", f"total_timesteps={work.frames}"
+        own = ours(*work.ours.split(), "recipe=none", "eval=none", "device=cpu", *shared)
+        results.append((own, enn_trainer(python, work, *best, *shared)))
+    return results
+
+
+def rate_row(name: str, pairs: list[tuple[Result, Result]]) -> Row:
+    """Frames per second on the same work."""
+    sides = [spread([result.rate for result in side], ",.0f") for side in zip(*pairs, strict=True)]
+    return f"{name}, frames/s", *sides, spread([a.rate / b.rate for a, b in pairs], ".1f")
+
+
+def multi_snake(python: str, seeds: list[int]) -> Iterator[Row]:
+    """MultiSnake beside enn-trainer: the same work, then our own recipe."""
+    pairs = same_work(python, MULTI_SNAKE, seeds)
+    yield rate_row("MultiSnake, same work", pairs)
+    runs = [ours("env=multi_snake", "device=cpu", f"seed={seed}") for seed in seeds]
+    times = [[run.seconds_to(0.98) for run in side] for side in (runs, [peer for _, peer in pairs])]
+    ratios = [theirs / own for own, theirs in zip(*times, strict=True)]
+    yield (
+        "MultiSnake, training s to 0.98",
+        *[spread(x, ".1f") for x in times],
+        spread(ratios, ".1f"),
+    )
+    yield (
+        "MultiSnake, final return",
+        spread([r.summary["eval/return"] for r in runs], ".4f"),
+        "",
+        "",
+    )
+    yield "MultiSnake, whole process, s", spread([run.seconds for run in runs], ".0f"), "", ""
+
+
+def snake(python: str, seeds: list[int]) -> Iterator[Row]:
+    """The main job beside Stable-Baselines3's recipe, which runs on the first seed."""
+    command = [python, str(PEERS / "sb3_snake.py")]
+    measure([*command, "1", "0"], {"PYTHONPATH": str(ROOT / "src")})  # compiles its env
+    peer = measure([*command, "1000000", str(seeds[0])], {"PYTHONPATH": str(ROOT / "src")})
+    runs = [ours("env=snake", "net=roguenet", "device=cpu", f"seed={seed}") for seed in seeds]
+    figures: list[tuple[str, Callable[[Result], float], str]] = [
+        ("foods", lambda run: run.summary["eval/foods"], ".1f"),
+        ("whole process, s", lambda run: run.seconds, ".0f"),
+        ("peak memory, GB", lambda run: run.peak_bytes / 1e9, ".2f"),
+    ]
+    for name, figure, form in figures:
+        yield f"Snake, {name}", spread(map(figure, runs), form), format(figure(peer), form), ""
+    yield (
+        "Snake, steps per food",
+        spread([r.summary["eval/steps_per_food"] for r in runs], ".1f"),
+        "",
+        "",
+    )
+
+
+def start_up(_python: str, _seeds: list[int]) -> Iterator[Row]:
+    """Seconds from the command to its answer, five times each."""
+
+    def seconds(*arguments: str) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            started, pipes = (
+                time.perf_counter(),
+                {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT},
+            )
+            with subprocess.Popen(
+                train_command(*arguments), cwd=folder, text=True, **pipes
+            ) as process:
+                any("frames/s" in line for line in process.stdout)
+                elapsed = time.perf_counter() - started
+                process.kill()
+            return elapsed
+
+    cases = {
+        "--help": "--help",
+        "an unknown key": "optim.lrr=1",
+        "an unknown env kwarg": "env.kwargs.grid=1",
+        "the main job's first update": "device=cpu",
+    }
+    for name, argument in cases.items():
+        yield f"Start-up to {name}, s", spread([seconds(argument) for _ in range(5)], ".2f"), "", ""
+
+
+BENCHMARKS = {"start_up": start_up, "multi_snake": multi_snake, "snake": snake}
+
+
+def main() -> None:
+    """Run the chosen benchmarks, and end with one table."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", required=True, type=Path, help="the Python of the peers' venv")
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
+    arguments = parser.parse_args()
+    for env in ("snake", "multi_snake"):  # fills Numba's cache
+        ours(f"env={env}", "device=cpu", "total_timesteps=70000", "eval.steps=5")
+    ours(
+        *MULTI_SNAKE.ours.split(), "recipe=none", "device=cpu", "total_timesteps=9000", "eval=none"
+    )
+    rows = []
+    for name in arguments.only:
+        for row in BENCHMARKS[name](str(arguments.peers.absolute()), arguments.seeds):
+            print(json.dumps(row), flush=True)
+            rows.append(row)
+    show(("Median (range)", "Ennead", "Peer", "Times faster"), rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""Runs a trainer as its own process, and reads what it left."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+class Result(NamedTuple):
+    """One finished process."""
+
+    seconds: float  # from its start to its exit
+    peak_bytes: int  # resident, summed over it and its children, so shared pages count twice
+    lines: list[dict[str, float]]  # metrics.jsonl
+    summary: dict[str, Any]  # summary.json
+
+    @property
+    def rate(self) -> float:
+        """Frames per second of training."""
+        return self.lines[-1]["step"] / self.lines[-1]["seconds"]
+
+    def seconds_to(self, target: float) -> float:
+        """Training time until an update's episodes first average `target`, or infinity."""
+        reached = (x["seconds"] for x in self.lines if x.get("episode/return", -1e9) >= target)
+        return next(reached, float("inf"))
+
+
+def measure(command: Sequence[str], environment: Mapping[str, str] | None = None) -> Result:
+    """Run a command in an empty folder."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, peak, started = Path(name), 0, time.perf_counter()
+        with (folder / "log").open("w") as log:
+            settings = {"cwd": folder, "env": {**os.environ, **(environment or {})}}
+            process = psutil.Popen(command, stdout=log, stderr=log, **settings)
+            while process.poll() is None:
+                with suppress(psutil.Error):
+                    family = [process, *process.children()]
+                    peak = max(peak, sum(member.memory_info().rss for member in family))
+                    process.wait(0.5)
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            sys.exit(f"{subprocess.list2cmdline(command)} failed:\n{(folder / 'log').read_text()}")
+        lines = [json.loads(x) for path in folder.glob("metrics.jsonl") for x in path.open()]
+        summaries = [json.loads(path.read_text()) for path in folder.glob("summary.json")]
+        return Result(seconds, peak, lines, summaries[0] if summaries else {})
+
+
+def train_command(*overrides: str) -> list[str]:
+    """Our command line, writing into the current folder."""
+    return [sys.executable, "-m", "experiments.train", "hydra.run.dir=.", *overrides]
+
+
+def ours(*overrides: str) -> Result:
+    """Run Ennead."""
+    result = measure(train_command(*overrides))
+    print(f"  Ennead {' '.join(overrides)}: {result.rate:,.0f} frames/s", flush=True)
+    return result
+
+
+def spread(values: Iterable[float], form: str) -> str:
+    """The median, and the range if there are several values."""
+    values = sorted(values)
+    middle = format(statistics.median(values), form)
+    return middle if len(values) == 1 else f"{middle} ({values[0]:{form}} to {values[-1]:{form}})"
+
+
+def show(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a Markdown table."""
+    table = Table(*headers, box=box.MARKDOWN)
+    for row in rows:
+        table.add_row(*row)
+    Console(width=200, markup=False).print(table)

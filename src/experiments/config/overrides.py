@@ -1,0 +1,82 @@
+"""Overrides in Hydra's `key=value` grammar."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from envs.errors import ConfigError, require
+from envs.registry import BUILT_IN
+
+_GROUPS = ("env", "net", "optim", "ppo", "rollout", "eval", "recipe", "sweep")
+_TEXT = ("name", "data_dir", "resume", "init_from", "checkpoint", "out", "video")
+
+
+def for_hydra(arguments: Iterable[str]) -> list[str]:
+    """Rewrite arguments so that Hydra passes every key on to be checked, known or not."""
+    rewritten: list[str] = []
+    options: dict[str, str] = {}
+    for argument in arguments:
+        match = re.fullmatch(r"\+{0,2}([A-Za-z_][\w.]*)=(.*)", argument, re.DOTALL)
+        key, value = match.groups() if match else ("hydra", "")
+        if key == "env.id" and value in BUILT_IN:
+            key = "env"  # which brings its recipe
+        if key.split(".")[0] == "hydra":
+            rewritten.append(argument)
+        elif key in _GROUPS and not value.startswith("{"):
+            value = "none" if value == "null" else value
+            earlier = options.setdefault(key, value)
+            require(key != "env" or earlier == value, f"env={earlier} contradicts env={value}")
+            options[key] = value
+            rewritten.append(f"{key}={value}")
+        else:
+            if value.startswith("{") and key.endswith(("relpos_encoding", "translation")):
+                rewritten.append(f"++{key}=null")  # or it would be merged into the recipe's
+            if key in _TEXT and value != "null" and not re.search(r"""[,'"\\{]""", value):
+                value = f"'{value}'"  # so that 1e3, spaces and accents stay as typed
+            rewritten.append(f"++{key}={value}")
+    for argument in rewritten:
+        is_moot = options.get("eval") == "none" and argument.startswith("++eval.")
+        require(not is_moot, f"eval=none contradicts {argument[2:]}: drop one of them")
+    return rewritten
+
+
+def named_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """The value of each override that is not about Hydra itself, by key."""
+    try:
+        parsed = OverridesParser.create().parse_overrides(list(overrides))
+    except HydraException as error:
+        raise ConfigError(f"expected key=value: {error}") from None
+    return {o.key_or_group: o.value() for o in parsed if not re.match(r"hydra\b", o.key_or_group)}
+
+
+def changed(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Plain data with overrides applied. OmegaConf would expand any `${...}` in the data."""
+    result = deepcopy(dict(data))
+    for override in for_hydra(overrides):
+        require(not override.startswith("~"), f"{override} does not apply here: set it to null")
+        for key, value in flatten(named_values([override])):
+            is_option = key in _GROUPS and isinstance(value, str)
+            require(
+                not is_option or override == "eval=none",
+                f"{override} does not apply to a saved config: name single keys",
+            )
+            *sections, last = key.split(".")
+            node = result
+            for section in sections:
+                node[section] = node[section] if isinstance(node.get(section), dict) else {}
+                node = node[section]
+            node[last] = None if is_option else value
+    return result
+
+
+def flatten(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted key and value of each leaf."""
+    for key, value in data.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

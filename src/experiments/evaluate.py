@@ -1,0 +1,71 @@
+"""Scores a saved policy on fresh episodes.
+
+    python -m experiments.evaluate checkpoint=RUN episodes=100 out=result.json
+
+checkpoint  a run folder, for its latest checkpoint, or a checkpoint folder
+episodes    how many to play (100)
+steps       cuts an episode short (100,000)
+greedy      take the likeliest action (true) or a draw (false)
+seed        names the episodes, which are never those of a training run (1)
+num_envs    episodes played at once
+device      cpu, cuda or auto (cpu)
+out         a JSON file for the scores
+video       a GIF file for the first episode
+env.kwargs  changes to the env that it was trained on, such as env.kwargs.grid_size=30
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from envs.settings import build
+from experiments.command import plain_errors, settings_from_arguments
+from experiments.config.schema import EnvConfig, EvalConfig, TrainConfig
+
+
+@dataclass(kw_only=True)
+class Request:
+    """The command's settings."""
+
+    checkpoint: str
+    episodes: int = EvalConfig.episodes
+    steps: int = EvalConfig.steps
+    greedy: bool = EvalConfig.greedy
+    num_envs: int | None = None
+    seed: int = 1
+    device: str = "cpu"
+    out: str | None = None
+    video: str | None = None
+    env: dict[str, Any] = field(default_factory=dict)
+
+
+def evaluate(request: Request) -> None:
+    """Play, show the scores and write them."""
+    names = ("episodes", "steps", "greedy", "num_envs")
+    settings = EvalConfig(**{name: getattr(request, name) for name in names})
+    config = TrainConfig(seed=request.seed, device=request.device)
+
+    # Only now, so that a mistake above does not wait for torch.
+    from agents.replicas import on_all_cores
+    from experiments import checkpoint, hardware
+    from experiments.display import Display, number
+    from experiments.evaluation import Evaluator
+    from experiments.folder import write_json
+
+    folder = checkpoint.find_checkpoint(request.checkpoint)
+    trained_on = build(EnvConfig, checkpoint.read_facts(folder)["env"], "the checkpoint's env")
+    env = build(EnvConfig, trained_on.changed(request.env), "env")
+    device, threads = hardware.choose_device(config.device), min(hardware.available_cores(), 2)
+    with hardware.computing(config, device, threads) as compute:
+        evaluator = Evaluator(settings, env, checkpoint.load_policy(folder, compute), compute)
+        with on_all_cores(compute, evaluator) as (evaluator,):
+            video = Path(request.video) if request.video else None
+            scores = evaluator.evaluate(config.seed, "evaluate command", video)
+    Display().facts(str(folder), {name: number(value) for name, value in scores.items()})
+    if request.out:
+        write_json(Path(request.out), scores)
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        evaluate(settings_from_arguments(Request, __doc__))

@@ -1,0 +1,83 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from support.runs import TINY, command, logged, run_command
+
+
+def test_a_run_from_the_command_line_and_its_evaluation(tmp_path):
+    result = run_command(*TINY, "threads=2", "data_dir=my données", "name=a/b", cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "cpu, 2 thread(s)" in result.stdout and "\x1b" not in result.stdout
+    (folder,) = (tmp_path / "my données/outputs").iterdir()
+    assert logged(folder)[-1]["step"] == 320
+
+    arguments = f"checkpoint={folder}", "episodes=7", "out=result.json", "env.kwargs.max_steps=1"
+    result = run_command(*arguments, module="evaluate", cwd=tmp_path)
+    scores = json.loads((tmp_path / "result.json").read_text())
+    assert (result.returncode, scores["eval/episodes"], scores["eval/length"]) == (0, 7, 1)
+
+
+@pytest.mark.parametrize(
+    "override", ["optim.lrr=1", "env.kwargs.grid=1", "env=snak", "resume=nowhere"]
+)
+def test_a_config_error_is_short_and_leaves_nothing_behind(tmp_path, override):
+    result = run_command(override, cwd=tmp_path)
+    assert result.returncode == 2
+    assert result.stderr.startswith("error: ") and len(result.stderr.splitlines()) < 30
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_and_the_config_need_neither_torch_nor_numba(tmp_path):
+    def output(*arguments):
+        python, *rest = command(*arguments)
+        result = subprocess.run(
+            [python, "-X", "importtime", *rest],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        assert " torch" not in result.stderr and " numba" not in result.stderr
+        return result.stdout
+
+    assert "roguenet_large" in output("--help")
+    config = yaml.safe_load(output("total_timesteps=1e6", "--cfg", "job"))
+    assert (config["total_timesteps"], config["device"], config["ppo"]["gae"]) == (
+        10**6,
+        "auto",
+        True,
+    )
+
+
+def test_a_sweep_runs_each_job_and_survives_a_bad_one(tmp_path):
+    result = run_command(
+        "sweep=lr", *TINY, "optim.lr=0.1,-1,0.2", "hydra.sweep.dir=jobs", cwd=tmp_path
+    )
+    assert result.returncode == 2
+    assert "lr must be at least 0" in result.stderr and "Traceback" not in result.stderr
+    assert [logged(tmp_path / "jobs" / job)[0]["optim/lr"] for job in "02"] == [0.1, 0.2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs process groups and forked helpers")
+def test_ctrl_c_saves_once_and_the_run_goes_on(tmp_path):
+    arguments = *TINY, "total_timesteps=1e9", "threads=2", "rollout.groups=2", "hydra.run.dir=run"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command(*arguments), cwd=tmp_path, **pipes) as process:
+        try:
+            next(line for line in process.stdout if "frames/s" in line)
+            rival = run_command("resume=run", cwd=tmp_path)
+            process.send_signal(signal.SIGINT)
+            _, errors = process.communicate(timeout=60)  # returns once no helper holds the pipes
+        finally:
+            process.kill()
+    assert "another process is training" in rival.stderr
+    assert (process.returncode, len(errors.splitlines())) == (130, 1)
+    steps = logged(tmp_path / "run")[-1]["step"]
+    assert f"saved at {steps:,} frames" in errors
+    assert run_command("resume=run", f"total_timesteps={steps + 64}", cwd=tmp_path).returncode == 0
+    assert [line["step"] for line in logged(tmp_path / "run")] == list(range(64, steps + 65, 64))

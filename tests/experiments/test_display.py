@@ -1,0 +1,35 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from experiments.display import Display, sparkline
+
+METRICS = {
+    **{"step": 5000, "seconds": 10.0, "frames_per_second": 512.4, "episode/return": 1.5},
+    **{"time/rollout": 1.0, "time/update": 3.0},
+}
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_shows_progress_and_keeps_text_as_text(terminal, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    console = Console(file=io.StringIO(), force_terminal=terminal, width=100)
+    with Display(console) as display:
+        display.facts("[bold]title", {"folder": "a[/red]:smile:"})
+        display.update(METRICS, 0.25)
+    text = console.file.getvalue()
+    for shown in (
+        "[bold]title",
+        "a[/red]:smile:",
+        "25%  5,000 frames  512 frames/s  0:00:30 left",
+        "return 1.5",
+    ):
+        assert shown in text
+    assert ("rollout 25%, update 75%" in text) == ("\x1b" in text) == terminal
+
+
+def test_the_trend_spans_the_whole_run():
+    assert sparkline([0, 7, 3]) == "▁█▄"
+    assert sparkline([0.0] * 500 + [1.0] * 500) == "▁" * 20 + "█" * 20
+    assert sparkline([2.0]) == "▁"

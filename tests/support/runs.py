@@ -1,0 +1,34 @@
+"""Runs that take a moment."""
+
+import json
+import subprocess
+import sys
+
+import experiments
+
+TINY = [
+    *("env=multi_snake", "net.d_model=16", "rollout.num_envs=8", "rollout.steps=8", "optim.bs=32"),
+    *("total_timesteps=320", "eval.episodes=4", "eval.steps=20", "threads=1", "device=cpu"),
+]
+
+
+def tiny_config(*overrides):
+    return experiments.load_config([*TINY, *overrides])
+
+
+def logged(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def saved_weights(folder):
+    return (folder / "checkpoints/latest/policy.safetensors").read_bytes()
+
+
+def command(*arguments, module="train"):
+    return [sys.executable, "-m", f"experiments.{module}", *map(str, arguments)]
+
+
+def run_command(*arguments, cwd, module="train"):
+    return subprocess.run(
+        command(*arguments, module=module), cwd=cwd, capture_output=True, text=True, check=False
+    )
