@@ -5,7 +5,7 @@ CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet $(addprefix -c ,$(CONSTRAINTS))
 
-.PHONY: train setup test test-slow lint bench gpu-check clean
+.PHONY: train setup test test-slow lint bench parity gpu-check clean
 
 train: $(VENV)/.core $(VENV)/.kernels
 	$(BIN)/python -m experiments.train env=snake net=roguenet $(ARGS)
@@ -26,6 +26,9 @@ lint: setup
 
 bench: setup $(PEERS)/.peers
 	$(BIN)/python -m benchmarks.compare --peers $(PEERS)/bin/python $(ARGS)
+
+parity: $(PEERS)/.peers
+	PYTHONPATH=src:tests $(PEERS)/bin/python -m pytest -q benchmarks/peers/test_parity.py $(ARGS)
 
 gpu-check: setup
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)

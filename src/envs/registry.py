@@ -13,6 +13,18 @@ if TYPE_CHECKING:
 BUILT_IN = {
     "snake": "envs.snake.env:Snake",
     "multi_snake": "envs.snake.multi:MultiSnake",
+    "bandit": "envs.tasks.quizzes:Bandit",
+    "cherry_pick": "envs.tasks.picking:CherryPick",
+    "count": "envs.tasks.quizzes:Count",
+    "floor_is_lava": "envs.tasks.quizzes:FloorIsLava",
+    "minefield": "envs.tasks.steering:Minefield",
+    "minesweeper": "envs.tasks.grids:MineSweeper",
+    "move_to_origin": "envs.tasks.steering:MoveToOrigin",
+    "not_hotdog": "envs.tasks.quizzes:NotHotdog",
+    "pick_matching_balls": "envs.tasks.picking:PickMatchingBalls",
+    "rock_paper_scissors": "envs.tasks.quizzes:RockPaperScissors",
+    "treasure_hunt": "envs.tasks.grids:TreasureHunt",
+    "xor": "envs.tasks.quizzes:Xor",
 }
 
 

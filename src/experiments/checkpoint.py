@@ -18,9 +18,10 @@ from agents.compute import Compute
 from agents.learner import LearnedPolicy, Learner
 from agents.policy import NetworkPolicy
 from envs.errors import UserError
+from experiments.folder import INDEX_FILE, find_checkpoint, write_json
 
 FORMAT = 1
-INDEX_FILE, STATE_FILE = "checkpoint.json", "learner.safetensors"
+STATE_FILE = "learner.safetensors"
 
 
 class CheckpointError(UserError, OSError):
@@ -40,8 +41,7 @@ def save_checkpoint(
         draft.mkdir(parents=True)
         learner.policy.save(draft)
         (draft / STATE_FILE).write_bytes(save(state))
-        index = json.dumps({"format": FORMAT, **facts}, indent=2)
-        (draft / INDEX_FILE).write_text(index, encoding="utf-8")
+        write_facts(draft, facts)
         _sync(*draft.iterdir(), draft)
         shutil.rmtree(folder, ignore_errors=True)  # left by a run that died before linking it
         draft.rename(folder)
@@ -59,20 +59,9 @@ def save_checkpoint(
                 shutil.rmtree(old)
 
 
-def latest_checkpoint(run: Path) -> Path | None:
-    """The latest checkpoint of a run folder, if it has any."""
-    root = run.expanduser() / "checkpoints"
-    # Copying a run can lose its links.
-    return root / "latest" if (root / "latest").is_dir() else max(root.glob("step-*"), default=None)
-
-
-def find_checkpoint(path: str | os.PathLike[str]) -> Path:
-    """A checkpoint folder, given itself or a run folder, which stands for its latest one."""
-    path = Path(path).expanduser()
-    if found := (path if (path / INDEX_FILE).is_file() else latest_checkpoint(path)):
-        return found
-    problem = "holds no checkpoint" if path.exists() else "does not exist"
-    raise CheckpointError(f"{path} {problem}: name a run folder, or one of its checkpoints/")
+def write_facts(folder: Path, facts: Mapping[str, Any]) -> None:
+    """Mark a folder as a checkpoint."""
+    write_json(folder / INDEX_FILE, {"format": FORMAT, **facts})
 
 
 def read_facts(folder: Path) -> dict[str, Any]:

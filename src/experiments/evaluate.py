@@ -18,9 +18,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from envs.errors import require
 from envs.settings import build
 from experiments.command import plain_errors, settings_from_arguments
 from experiments.config.schema import EnvConfig, EvalConfig, TrainConfig
+from experiments.folder import find_checkpoint, write_json
 
 
 @dataclass(kw_only=True)
@@ -44,16 +46,17 @@ def evaluate(request: Request) -> None:
     names = ("episodes", "steps", "greedy", "num_envs")
     settings = EvalConfig(**{name: getattr(request, name) for name in names})
     config = TrainConfig(seed=request.seed, device=request.device)
+    folder = find_checkpoint(request.checkpoint)
 
     # Only now, so that a mistake above does not wait for torch.
     from agents.replicas import on_all_cores
     from experiments import checkpoint, hardware
     from experiments.display import Display, number
     from experiments.evaluation import Evaluator
-    from experiments.folder import write_json
 
-    folder = checkpoint.find_checkpoint(request.checkpoint)
-    trained_on = build(EnvConfig, checkpoint.read_facts(folder)["env"], "the checkpoint's env")
+    saved = checkpoint.read_facts(folder).get("env")
+    require(saved or "id" in request.env, "this checkpoint names no env: add env.id=")
+    trained_on = build(EnvConfig, saved or {}, "the checkpoint's env")
     env = build(EnvConfig, trained_on.changed(request.env), "env")
     device, threads = hardware.choose_device(config.device), min(hardware.available_cores(), 2)
     with hardware.computing(config, device, threads) as compute:

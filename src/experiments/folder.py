@@ -1,4 +1,4 @@
-"""The run folder: where it goes, and its config, metrics and summary."""
+"""The run folder: where it goes, and how its files are found and written."""
 
 import fcntl
 import json
@@ -16,6 +16,7 @@ import yaml
 from envs.errors import ConfigError
 
 CONFIG_FILE, METRICS_FILE, SUMMARY_FILE = "config.yaml", "metrics.jsonl", "summary.json"
+INDEX_FILE = "checkpoint.json"
 
 
 def default_folder(data_dir: str, *labels: object) -> Path:
@@ -41,16 +42,37 @@ def write_json(path: Path, data: Mapping[str, Any]) -> None:
     write_atomically(path, json.dumps(data, indent=2) + "\n")
 
 
+def write_yaml(path: Path, data: Mapping[str, Any]) -> None:
+    """Write a config, atomically."""
+    write_atomically(path, as_yaml(data))
+
+
+def as_yaml(data: Mapping[str, Any]) -> str:
+    """A config as text, in its own order."""
+    return yaml.safe_dump(dict(data), sort_keys=False, allow_unicode=True)
+
+
+def latest_checkpoint(run: Path) -> Path | None:
+    """The latest checkpoint of a run folder, if it has any."""
+    root = run.expanduser() / "checkpoints"
+    # Copying a run can lose its links.
+    return root / "latest" if (root / "latest").is_dir() else max(root.glob("step-*"), default=None)
+
+
+def find_checkpoint(path: str | os.PathLike[str]) -> Path:
+    """A checkpoint folder, given itself or a run folder, which stands for its latest one."""
+    path = Path(path).expanduser()
+    if found := (path if (path / INDEX_FILE).is_file() else latest_checkpoint(path)):
+        return found
+    problem = "holds no checkpoint" if path.exists() else "does not exist"
+    raise ConfigError(f"{path} {problem}: name a run folder, or one of its checkpoints/")
+
+
 class RunFolder:
     """A folder that this process alone is writing."""
 
     def __init__(self, path: Path, metrics: TextIO) -> None:
         self.path, self._metrics = path, metrics
-
-    def write_config(self, config: Mapping[str, Any]) -> None:
-        """Record the resolved config."""
-        text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
-        write_atomically(self.path / CONFIG_FILE, text)
 
     def log(self, metrics: Mapping[str, float]) -> None:
         """Add a line of metrics."""

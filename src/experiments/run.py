@@ -21,8 +21,6 @@ from envs.spaces import SelectEntity
 from envs.vector import VecEnv
 from experiments import hardware, provenance
 from experiments.checkpoint import (
-    find_checkpoint,
-    latest_checkpoint,
     load_policy,
     load_weights,
     read_facts,
@@ -31,7 +29,16 @@ from experiments.checkpoint import (
 from experiments.config.schema import TrainConfig
 from experiments.display import Display, number
 from experiments.evaluation import Evaluator
-from experiments.folder import SUMMARY_FILE, claim, default_folder, write_json
+from experiments.folder import (
+    CONFIG_FILE,
+    SUMMARY_FILE,
+    claim,
+    default_folder,
+    find_checkpoint,
+    latest_checkpoint,
+    write_json,
+    write_yaml,
+)
 from experiments.loop import Listener, Loop, Progress
 
 
@@ -129,7 +136,7 @@ def _train(
             progress = build(Progress, read_facts(checkpoint)["progress"])
             restore(learner, checkpoint)
         folder.rewind(progress.logged_bytes)
-        folder.write_config(asdict(config) | {"resume": None})
+        write_yaml(path / CONFIG_FILE, asdict(config) | {"resume": None})
         display.facts(
             f"Ennead: {config.algo} on {config.env.id}", _banner(config, learner, found, path)
         )

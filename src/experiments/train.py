@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 import hydra
-import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -17,6 +16,7 @@ from envs.registry import make_env
 from experiments.command import plain_errors
 from experiments.config.compose import PACKAGE, PRIMARY, explained, from_hydra, load_config
 from experiments.config.overrides import for_hydra
+from experiments.folder import as_yaml
 
 
 @hydra.main(f"pkg://{PACKAGE}", PRIMARY, version_base="1.3")
@@ -52,7 +52,7 @@ def main() -> None:
         ["-c", "job"],
     ):
         config = load_config([argument for argument in arguments if "=" in argument])
-        print(yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True), end="")
+        print(as_yaml(asdict(config)), end="")
         return
     sys.argv[1:] = for_hydra(arguments)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come back here, to be put plainly

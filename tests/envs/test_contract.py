@@ -15,6 +15,10 @@ CASES = [
     ("snake", {"grid_size": 5, "walls": True}),
     ("snake", {"grid_size": 4, "observation": "rays", "food_value": None}),
     ("multi_snake", {"num_snakes": 3, "max_steps": 2}),
+    ("minefield", {"translate": True, "width": 40.0}),
+    ("minesweeper", {"orbital_cannon": True, "cooldown_period": 1, "width": 3}),
+    ("pick_matching_balls", {"randomize": True, "one_hot": True, "max_balls": 4}),
+    ("rock_paper_scissors", {"cheat": True}),
 ]
 SIZE = 6
 every_env = pytest.mark.parametrize(("name", "kwargs"), CASES, ids=str)

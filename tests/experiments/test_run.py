@@ -148,6 +148,7 @@ def test_init_from_starts_a_new_run_from_the_weights(finished, tmp_path):
     frozen = ("optim.lr=0", "optim.muon_lr=0", f"init_from={finished.folder}")
     run = fit(tiny_config(*frozen, "seed=5"), folder=tmp_path / "new")
     assert all(map(torch.equal, *[r.policy.network.parameters() for r in (run, finished)]))
+    assert load_config(["env=multi_snake", frozen[-1]]).net == load_config(finished.folder).net
     with pytest.raises(CheckpointError, match="size mismatch"):
         fit(tiny_config(*frozen, "net.relpos_encoding.extent=[1,1]"), folder=tmp_path / "other")
 

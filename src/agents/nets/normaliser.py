@@ -43,7 +43,8 @@ class Normaliser(nn.Module):
         (count, mean, squares), (added, shift, added_squares) = self.moments, measured
         step = shift / (count + added).clamp(min=1)
         gained = added_squares - shift * step
-        squares = squares + gained.where(gained > 1e-10 * added_squares, 0)  # or it is rounding
+        rounding = 1e-10 * added_squares + 1e-18 * added * mean.square()  # of a constant feature
+        squares = squares + gained.where(gained > rounding, 0)
         self.set_extra_state(torch.stack([count + added, mean + step, squares]))
 
     def get_extra_state(self) -> Tensor:
@@ -53,6 +54,5 @@ class Normaliser(nn.Module):
         self.moments = state.to("cpu", torch.float64, copy=True).view_as(self.moments)
         count, mean, squares = self.moments
         deviation = (squares / (count - 1).clamp(min=1)).sqrt()
-        varies = deviation > 1e-7 * mean.abs()  # any less is rounding in a constant
         self.mean.copy_(torch.where(count > 1, mean, 0).float())
-        self.scale.copy_(torch.where(varies, 1 / deviation, 1).float())
+        self.scale.copy_(torch.where((count > 1) & (deviation > 0), 1 / deviation, 1).float())

@@ -32,6 +32,7 @@ class RogueNet(Encoder):
         if self.translation and self.translation.config.add_dist_feature:
             for kind, moves in enumerate(self.translation.position.has.tolist()):
                 used[kind].append(moves and kind != self.translation.reference)
+        self.used_columns = used  # [K][F]
         self.normaliser = Normaliser(len(used), len(used[0]))
         self.embedding = _embedding(torch.tensor(used, dtype=torch.bool), config.d_model)
 

@@ -6,6 +6,8 @@ Checking the result afterwards catches what Hydra's own typing lets through, suc
 
 import io
 import os
+import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict
@@ -23,9 +25,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from envs.errors import ConfigError, require
 from envs.settings import build
-from experiments.config.overrides import changed, flatten, for_hydra, named_values
+from experiments.config.overrides import SECTIONS, changed, flatten, for_hydra, named_values
 from experiments.config.schema import EnvConfig, TrainConfig
-from experiments.folder import CONFIG_FILE, default_folder
+from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint
 
 PACKAGE, PRIMARY = "experiments.conf", "config"
 _RESUMABLE = (
@@ -40,6 +42,19 @@ def _recipe_for(env: str) -> str:
     return name if files(PACKAGE).joinpath("recipe", f"{name}.yaml").is_file() else "none"
 
 
+def _options() -> str:
+    """A line per config group, for `--help`."""
+    names = {
+        g: sorted(f.name.removesuffix(".yaml") for f in files(PACKAGE).joinpath(g).iterdir())
+        for g in SECTIONS
+    }
+    lines = [f"{group}: {', '.join(options)}" for group, options in names.items()]
+    return "\n".join(
+        textwrap.fill(line, 96, initial_indent="  ", subsequent_indent="    ") for line in lines
+    )
+
+
+OmegaConf.register_new_resolver("config_options", _options, replace=True)
 ConfigStore.instance().store("schema", asdict(TrainConfig()))
 OmegaConf.register_new_resolver("recipe_for", _recipe_for, replace=True)
 OmegaConf.register_new_resolver(
@@ -77,13 +92,16 @@ def explained(error: HydraException) -> ConfigError:
 
 
 def from_hydra(composed: DictConfig, overrides: Sequence[str]) -> TrainConfig:
-    """The config that Hydra composed, or with `resume` the saved one and the overrides."""
+    """The config that Hydra composed, or a saved one that it names, with the overrides."""
     try:
         data: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
     if not data.get("resume"):
-        return check(data, overrides)
+        if saved_config := data.get("config"):
+            data = changed(read_config(Path(str(saved_config))), overrides)
+        data.pop("config", None)
+        return check(_with_saved_network(data, overrides), overrides)
     saved = read_config(Path(str(data["resume"])))
     resumed = changed(saved, overrides)
     before = dict(flatten(saved))
@@ -94,6 +112,16 @@ def from_hydra(composed: DictConfig, overrides: Sequence[str]) -> TrainConfig:
             f"{key} cannot change in a resumed run: use init_from= to start a new one from it",
         )
     return check(resumed, overrides)
+
+
+def _with_saved_network(data: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Weights bring the settings of their network, unless the user chose a `net` option."""
+    named = named_values(overrides)
+    if not data.get("init_from") or named.get("net", "roguenet") != "roguenet":
+        return data
+    saved = read_config(find_checkpoint(str(data["init_from"])) / "policy.json")
+    by_key = [override for override in overrides if re.match(r"\+*(vf_)?net\.", override)]
+    return changed(data | {name: saved.get(name) for name in ("net", "vf_net")}, by_key)
 
 
 def check(data: Mapping[str, Any], overrides: Sequence[str] = ()) -> TrainConfig:
@@ -112,6 +140,7 @@ def check(data: Mapping[str, Any], overrides: Sequence[str] = ()) -> TrainConfig
 
 def read_config(path: Path) -> dict[str, Any]:
     """A saved config, or that of a run folder, as plain data."""
+    path = path.expanduser()
     path = path / CONFIG_FILE if path.is_dir() else path
     try:
         data: Any = OmegaConf.to_container(

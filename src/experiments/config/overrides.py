@@ -11,8 +11,19 @@ from hydra.errors import HydraException
 from envs.errors import ConfigError, require
 from envs.registry import BUILT_IN
 
-_GROUPS = ("env", "net", "optim", "ppo", "rollout", "eval", "recipe", "sweep")
-_TEXT = ("name", "data_dir", "resume", "init_from", "checkpoint", "out", "video")
+SECTIONS = ("env", "net", "optim", "ppo", "rollout", "eval")
+_GROUPS = (*SECTIONS, "recipe", "sweep")
+_TEXT = (
+    "name",
+    "data_dir",
+    "resume",
+    "init_from",
+    "config",
+    "checkpoint",
+    "source",
+    "out",
+    "video",
+)
 
 
 def for_hydra(arguments: Iterable[str]) -> list[str]:
@@ -59,6 +70,9 @@ def changed(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]
     for override in for_hydra(overrides):
         require(not override.startswith("~"), f"{override} does not apply here: set it to null")
         for key, value in flatten(named_values([override])):
+            if key == "env" and isinstance(value, str):
+                result["env"] = {"id": value}
+                continue
             is_option = key in _GROUPS and isinstance(value, str)
             require(
                 not is_option or override == "eval=none",

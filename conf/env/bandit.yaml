@@ -1,0 +1,2 @@
+id: bandit
+kwargs: {}

@@ -1,0 +1,3 @@
+id: cherry_pick
+kwargs:
+  num_cherries: 32

@@ -1,0 +1,3 @@
+id: count
+kwargs:
+  masked_choices: 10

@@ -1,0 +1,2 @@
+id: floor_is_lava
+kwargs: {}

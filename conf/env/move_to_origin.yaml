@@ -1,0 +1,2 @@
+id: move_to_origin
+kwargs: {}

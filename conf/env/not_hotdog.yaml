@@ -1,0 +1,2 @@
+id: not_hotdog
+kwargs: {}

@@ -1,0 +1,3 @@
+id: rock_paper_scissors
+kwargs:
+  cheat: false

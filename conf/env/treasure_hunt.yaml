@@ -1,0 +1,3 @@
+id: treasure_hunt
+kwargs:
+  max_steps: 200

@@ -1,0 +1,2 @@
+id: xor
+kwargs: {}

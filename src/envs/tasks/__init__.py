@@ -1,0 +1,1 @@
+"""Small tasks from entity-gym, each of which tests one ability of a network."""

@@ -1,0 +1,1 @@
+"""Reads what enn-trainer and rogue-net wrote."""
