@@ -6,46 +6,22 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from benchmarks.runs import ROOT, Result, measure, ours, show, spread, train_command
+from benchmarks.works import MULTI_SNAKE, TASKS, Work
+from envs.registry import BUILT_IN
 
 Row = tuple[str, str, str, str]
 PEERS = ROOT / "benchmarks" / "peers"
 
 
-class Work(NamedTuple):
-    """One task with the same network, frames, batch size and epochs on both sides."""
-
-    theirs: str  # a RON config
-    ours: str  # overrides
-    frames: int
-
-
-MULTI_SNAKE = Work(
-    """TrainConfig(
-        version: 4,
-        env: (id: "MultiSnake", kwargs: "{\\"num_snakes\\": 1}", validate: false),
-        rollout: (num_envs: 256, steps: 32),
-        net: (relpos_encoding: (
-            extent: [10, 10], position_features: ["x", "y"], per_entity_values: true,
-        )),
-        optim: (bs: 512, lr: 0.003, update_epochs: 1),
-        ppo: (ent_coef: 0.02, gamma: 0.97, gae_lambda: 0.9),
-    )""",
-    "env=multi_snake rollout.num_envs=256 rollout.steps=32 "
-    "net.relpos_encoding={extent:[10,10],position_features:[x,y],per_entity_values:true} "
-    "optim.bs=512 optim.lr=0.003 optim.update_epochs=1 "
-    "ppo.ent_coef=0.02 ppo.gamma=0.97 ppo.gae_lambda=0.9",
-    600_000,
-)
-
-
 def enn_trainer(python: str, work: Work, threads: int, *overrides: str) -> Result:
     """Run the peer."""
     with tempfile.NamedTemporaryFile("w", suffix=".ron") as config:
-        print(work.theirs, file=config, flush=True)
+        print(work.ron(), file=config, flush=True)
         command = [python, str(PEERS / "enn.py"), f"--config={config.name}", "cuda=false"]
         result = measure([*command, *overrides], {"OMP_NUM_THREADS": str(threads)})
     print(
@@ -56,16 +32,23 @@ def enn_trainer(python: str, work: Work, threads: int, *overrides: str) -> Resul
 
 
 def same_work(python: str, work: Work, seeds: list[int]) -> list[tuple[Result, Result]]:
-    """For each seed our run and the peer's, at the fastest of its settings in a short trial."""
-    settings = [(t, f"rollout.processes={p}") for t in (1, 2) for p in (1, 2)]
-    settings.append((2, "rollout.processes=2", "optim.micro_bs=256"))
-    trial = f"total_timesteps={work.frames // 14}"
-    best = max(settings, key=lambda setting: enn_trainer(python, work, *setting, trial).rate)
+    """Our run and the peer's for each seed. Its threads, processes and micro_bs are tuned first."""
+    trial = f"total_timesteps={work.trial_frames}"
+
+    def fastest(*settings: tuple[Any, ...]) -> tuple[Any, ...]:
+        return max(settings, key=rate_of)
+
+    rate_of = cache(lambda setting: enn_trainer(python, work, *setting, trial).rate)
+    best = fastest(*[(2, f"rollout.processes={count}") for count in (1, 2)])
+    best = fastest(best, (*best, "optim.micro_bs=256"))
+    best = fastest(best, (1, *best[1:]))
+    ours(*work.overrides(), trial)  # fills Numba's cache
     results = []
     for seed in seeds:
         shared = f"seed={seed}", f"total_timesteps={work.frames}"
-        own = ours(*work.ours.split(), "recipe=none", "eval=none", "device=cpu", *shared)
-        results.append((own, enn_trainer(python, work, *best, *shared)))
+        results.append(
+            (ours(*work.overrides(), *shared), enn_trainer(python, work, *best, *shared))
+        )
     return results
 
 
@@ -117,6 +100,22 @@ def snake(python: str, seeds: list[int]) -> Iterator[Row]:
     )
 
 
+def task_rates(python: str, seeds: list[int]) -> Iterator[Row]:
+    """The same work as enn-trainer on its other published tasks."""
+    for name, work in TASKS.items():
+        yield rate_row(f"{name}, same work", same_work(python, work, seeds))
+
+
+def task_scores(_python: str, seeds: list[int]) -> Iterator[Row]:
+    """What each task's recipe scores, and how long it trains."""
+    for name in [name for name in BUILT_IN if "snake" not in name]:
+        ours(f"env={name}", "device=cpu", "max_train_time=0.01", "eval=none")  # fills Numba's cache
+        runs = [ours(f"env={name}", "device=cpu", f"seed={seed}") for seed in seeds]
+        seconds = spread([run.summary["train_seconds"] for run in runs], ".1f")
+        yield f"{name}, return", spread([run.summary["eval/return"] for run in runs], ".4f"), "", ""
+        yield f"{name}, training s", seconds, "", ""
+
+
 def start_up(_python: str, _seeds: list[int]) -> Iterator[Row]:
     """Seconds from the command to its answer, five times each."""
 
@@ -144,7 +143,7 @@ def start_up(_python: str, _seeds: list[int]) -> Iterator[Row]:
         yield f"Start-up to {name}, s", spread([seconds(argument) for _ in range(5)], ".2f"), "", ""
 
 
-BENCHMARKS = {"start_up": start_up, "multi_snake": multi_snake, "snake": snake}
+BENCHMARKS = {f.__name__: f for f in (start_up, multi_snake, snake, task_rates, task_scores)}
 
 
 def main() -> None:
@@ -156,9 +155,6 @@ def main() -> None:
     arguments = parser.parse_args()
     for env in ("snake", "multi_snake"):  # fills Numba's cache
         ours(f"env={env}", "device=cpu", "total_timesteps=70000", "eval.steps=5")
-    ours(
-        *MULTI_SNAKE.ours.split(), "recipe=none", "device=cpu", "total_timesteps=9000", "eval=none"
-    )
     rows = []
     for name in arguments.only:
         for row in BENCHMARKS[name](str(arguments.peers.absolute()), arguments.seeds):

@@ -1,5 +1,5 @@
 id: pick_matching_balls
 kwargs:
   max_balls: 32
-  one_hot: false
-  randomize: false
+  one_hot: true
+  randomize: true

@@ -5,6 +5,7 @@ Linux a team is forked copies of the process that all run the same code. Only in
 part, each taking its share of the items and then reading the others' results.
 """
 
+import mmap
 import os
 import pickle
 import signal
@@ -116,7 +117,7 @@ class Team:
             self._tell(sizes)
         shares = []
         for member, (file, size) in enumerate(zip(self._boxes[0], sizes, strict=True)):
-            result = own if member == self._member else pickle.loads(os.pread(file, size, 0))
+            result = own if member == self._member else pickle.loads(mmap.mmap(file, size))
             if isinstance(result, Exception):
                 raise result
             shares.append(result)

@@ -280,3 +280,9 @@ def test_non_finite_numbers_stop_training_with_the_cause(settings, error, messag
     learner = make_ppo(Probe(2, **{"reward": lambda x, a: 0, **settings}))
     with pytest.raises(error, match=message):
         learner.step(1.0)
+
+
+def test_a_last_step_that_overflows_is_caught_before_any_checkpoint():
+    learner = make_ppo(Probe(2, lambda x, a: a), optim={"lr": 1e39, "update_epochs": 1})
+    with pytest.raises(DivergenceError, match="largest_weight is"):
+        learner.step(1.0)

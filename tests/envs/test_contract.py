@@ -17,7 +17,7 @@ CASES = [
     ("multi_snake", {"num_snakes": 3, "max_steps": 2}),
     ("minefield", {"translate": True, "width": 40.0}),
     ("minesweeper", {"orbital_cannon": True, "cooldown_period": 1, "width": 3}),
-    ("pick_matching_balls", {"randomize": True, "one_hot": True, "max_balls": 4}),
+    ("pick_matching_balls", {"randomize": False, "one_hot": False, "max_balls": 4}),
     ("rock_paper_scissors", {"cheat": True}),
 ]
 SIZE = 6

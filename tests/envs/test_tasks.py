@@ -112,7 +112,7 @@ def test_only_cheating_shows_the_opponent():
 
 
 def test_a_differing_ball_pays_the_run_over_the_commonest_colour():
-    env = started("pick_matching_balls", max_balls=6)
+    env = started("pick_matching_balls", max_balls=6, one_hot=False, randomize=False)
     env.table.features[0, 1:, :6], env.games["most"] = np.array([[4, 4, 1, 1, 1, 2]]).T, 3
     steps = [act(env, 0) for _ in range(3)]
     assert [(step.reward[0], step.terminated[0]) for step in steps] == [

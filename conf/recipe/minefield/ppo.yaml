@@ -10,6 +10,6 @@ net:
     rotation_angle_feature: direction
     add_dist_feature: true
 optim: {kind: muon, lr: 0.005, muon_lr: 0.02, bs: 2048, update_epochs: 1}
-ppo: {gamma: 0.99, gae_lambda: 0.9, ent_coef: 0.01}
+ppo: {gamma: 0.99, gae_lambda: 0.9, ent_coef: 0.003, scale_returns: true}
 rollout: {num_envs: 1024, steps: 16}
 eval: {episodes: 2000}

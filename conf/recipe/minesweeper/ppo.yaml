@@ -1,5 +1,5 @@
 # @package _global_
-total_timesteps: 300_000
+total_timesteps: 160_000
 net:
   n_layer: 1
   readout: actors

@@ -117,8 +117,10 @@ class PPO:
             if target is not None and norms and figures[-1][FIGURES.index("ppo/kl")] > target:
                 break
             norms.append(self._descend(np.array(rate, np.float32), total))
-        means = torch.cat([torch.stack(figures).mean(0), torch.stack(norms).mean(0, keepdim=True)])
-        metrics = dict(zip([*FIGURES, "optim/grad_norm"], means.tolist(), strict=True))
+        largest = torch.cat([optimizer.weights for optimizer in self.optimizers]).abs().max()
+        means = *torch.stack(figures).mean(0), torch.stack(norms).mean(), largest
+        names = *FIGURES, "optim/grad_norm", "optim/largest_weight"
+        metrics = dict(zip(names, torch.stack(means).tolist(), strict=True))
         if broken := [f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)]:
             raise DivergenceError(
                 f"training diverged after {self.steps:,} frames: {', '.join(broken)}. "

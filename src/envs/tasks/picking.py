@@ -44,7 +44,7 @@ class PickMatchingBalls(TableEnv):
     """Pick balls until one differs. Pays the run of one colour over the commonest one's count."""
 
     def __init__(
-        self, num_envs: int, *, max_balls: int = 32, one_hot: bool = False, randomize: bool = False
+        self, num_envs: int, *, max_balls: int = 32, one_hot: bool = True, randomize: bool = True
     ) -> None:
         """
         Args:

@@ -20,6 +20,10 @@ _ENVS = {
     "TreasureHunt": "treasure_hunt",
     "Xor": "xor",
 }
+_OTHER_KWARGS: dict[str, dict[str, Any]] = {  # upstream's defaults, where ours differ
+    "MultiSnake": {"num_snakes": 2},
+    "PickMatchingBalls": {"one_hot": False, "randomize": False},
+}
 # What a file of that version, or an earlier one, means by leaving a key out.
 _OLD_DEFAULTS: dict[int, dict[str, Any]] = {
     0: {"net.relpos_encoding.per_entity_values": True},
@@ -106,8 +110,7 @@ def _env(env: dict[str, Any], notes: list[str]) -> dict[str, Any] | None:
     if name not in _ENVS:
         notes.append(f"the env {name!r} is not built in, so the config names none")
         return None
-    kwargs = {"num_snakes": 2} if name == "MultiSnake" else {}
-    kwargs |= json.loads(env.get("kwargs", "{}"))
+    kwargs = _OTHER_KWARGS.get(name, {}) | json.loads(env.get("kwargs", "{}"))
     if kwargs.get("num_players") == 1:
         del kwargs["num_players"]
     if unknown := kwargs.keys() - default_kwargs(_ENVS[name]).keys():

@@ -7,9 +7,11 @@ from typing import Any
 
 from agents.compute import Compute
 from agents.nets.actor_critic import ActorCritic
+from agents.nets.config import NetConfig
 from agents.policy import NetworkPolicy
 from envs.registry import make_env
 from envs.settings import build
+from envs.spaces import SelectEntity
 from experiments.checkpoint import write_facts
 from experiments.config.schema import TrainConfig
 from experiments.enn import files
@@ -40,6 +42,8 @@ def convert(source: Path, out: Path) -> list[str]:
     with blaming(f"{STATE} of {source}"):
         state = files.parse_ron(found[STATE])
         spaces, step = files.parse_spaces(state), int(state["step"])
+    if SelectEntity() not in spaces.actions.values():
+        config.net.d_qk = NetConfig.d_qk  # we refuse another value where it has no effect
     if data.get("env", {}).get("id") == "not_hotdog":  # upstream's labels are the wrong way round
         spaces = replace(spaces, actions=make_env("not_hotdog", {}, 1).spaces.actions)
     with blaming(f"the weights of {source}"):
