@@ -20,6 +20,7 @@ from envs.jit import array_jit
 from envs.settings import build
 from envs.spaces import Categorical, Spaces
 from envs.streams import Keys, fold
+from envs.validation import check_features, check_structure
 
 WEIGHTS_FILE, SETTINGS_FILE = "policy.safetensors", "policy.json"
 
@@ -62,10 +63,12 @@ class NetworkPolicy:
 
     def act(self, batch: Batch, keys: Keys | None = None) -> Actions:
         """Draw with one key per frame, or without keys take the likeliest action."""
+        check_structure(self.spaces, batch, range(batch.size))
+        check_features(self.spaces, batch, range(batch.size))
         return self.play(batch, keys).actions
 
     def play(self, batch: Batch, keys: Keys | None) -> Turn:
-        """Act, and keep a record."""
+        """Act on a batch that has been checked, and keep a record."""
         frames, loads = self.network.prepare(batch)
         noise = None if keys is None else self._noise(frames, keys)
         played, actions = [], []

@@ -5,7 +5,7 @@ An env gives each optional array either always or never.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,6 +63,22 @@ class Batch(NamedTuple):
     def size(self) -> int:
         """B, the number of frames."""
         return len(self.global_features)
+
+    def select(self, chosen: Bools) -> "Batch":
+        """The frames that `chosen` marks."""
+
+        def rows(array: Any, counts: Ints) -> Any:
+            return None if array is None else array[np.repeat(chosen, counts)]
+
+        def group(old: Any) -> Any:
+            return old and type(old)(old.counts[chosen], *[rows(x, old.counts) for x in old[1:]])
+
+        def choice(actors: Places, allowed: Bools | None, targets: Places | None) -> Choice:
+            options = actors.counts * (targets.counts if targets else 1)
+            return Choice(group(actors), rows(allowed, options), group(targets))
+
+        choices = {name: choice(*old) for name, old in self.choices.items()}
+        return Batch(group(self.entities), self.global_features[chosen], choices)
 
 
 def leading(size: int, count: int = 1) -> Places:

@@ -29,34 +29,44 @@ class CheckpointError(UserError, OSError):
 
 
 def save_checkpoint(
-    run: Path, learner: Learner, facts: Mapping[str, Any], *, best: bool, keep: int | None
+    run: Path, learner: Learner, facts: Mapping[str, Any], *, keep: int | None
 ) -> None:
     """Save a learner as the latest of a run. `facts` is plain data that `read_facts` returns."""
-    root, state = run / "checkpoints", learner.state()
+    root = run / "checkpoints"
     folder, draft = root / f"step-{learner.steps:012d}", root / ".part"
+    if folder.resolve() == (root / "latest").resolve():
+        return
     try:
-        if draft.is_symlink():  # these two are left by a run that died while saving
-            draft.unlink()
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         learner.policy.save(draft)
-        (draft / STATE_FILE).write_bytes(save(state))
+        (draft / STATE_FILE).write_bytes(save(learner.state()))
         write_facts(draft, facts)
         _sync(*draft.iterdir(), draft)
         shutil.rmtree(folder, ignore_errors=True)  # left by a run that died before linking it
         draft.rename(folder)
-        for name in ("best", "latest") if best else ("latest",):
-            draft.symlink_to(folder.name)
-            if not (root / name).is_symlink():  # copying a run can turn its links into folders
-                shutil.rmtree(root / name, ignore_errors=True)
-            draft.replace(root / name)
-        _sync(root)
+        _link(folder, "latest", keep)
     except (OSError, SafetensorError) as error:
         raise CheckpointError(f"cannot write {folder}: {error}. Earlier ones are intact") from None
-    if keep is not None:
-        for old in sorted(root.glob("step-*"))[:-keep]:
-            if old.resolve() not in ((root / "best").resolve(), folder.resolve()):
-                shutil.rmtree(old)
+
+
+def mark_best(folder: Path, *, keep: int | None) -> None:
+    """Make a checkpoint the best of its run."""
+    _link(folder.resolve(), "best", keep)
+
+
+def _link(folder: Path, name: str, keep: int | None) -> None:
+    """Point a link at a checkpoint, and remove those that are then no longer wanted."""
+    root, draft = folder.parent, folder.parent / ".link"
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(folder.name)
+    if not (root / name).is_symlink():  # copying a run can turn its links into folders
+        shutil.rmtree(root / name, ignore_errors=True)
+    draft.replace(root / name)
+    _sync(root)
+    for old in sorted(root.glob("step-*"))[:-keep] if keep else ():
+        if old.resolve() not in [(root / link).resolve() for link in ("best", "latest")]:
+            shutil.rmtree(old)
 
 
 def write_facts(folder: Path, facts: Mapping[str, Any]) -> None:

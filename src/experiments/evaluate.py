@@ -44,9 +44,14 @@ class Request:
 def evaluate(request: Request) -> None:
     """Play, show the scores and write them."""
     names = ("episodes", "steps", "greedy", "num_envs")
-    settings = EvalConfig(**{name: getattr(request, name) for name in names})
+    settings = EvalConfig(
+        **{name: getattr(request, name) for name in names}, capture_videos=bool(request.video)
+    )
     config = TrainConfig(seed=request.seed, device=request.device)
     folder = find_checkpoint(request.checkpoint)
+    video, out = (Path(x).expanduser() if x else None for x in (request.video, request.out))
+    require(not video or video.suffix.lower() == ".gif", "video must name a .gif file")
+    require(not (out and out.is_dir()), f"out must name a file, and {out} is a folder")
 
     # Only now, so that a mistake above does not wait for torch.
     from agents.replicas import on_all_cores
@@ -62,11 +67,10 @@ def evaluate(request: Request) -> None:
     with hardware.computing(config, device, threads) as compute:
         evaluator = Evaluator(settings, env, checkpoint.load_policy(folder, compute), compute)
         with on_all_cores(compute, evaluator) as (evaluator,):
-            video = Path(request.video) if request.video else None
             scores = evaluator.evaluate(config.seed, "evaluate command", video)
     Display().facts(str(folder), {name: number(value) for name, value in scores.items()})
-    if request.out:
-        write_json(Path(request.out), scores)
+    if out:
+        write_json(out, scores)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,10 @@ class Evaluator:
             self.env.spaces.matches(policy.spaces),
             f"the env {env.id} with these kwargs has other entities or actions than the policy",
         )
+        first = self.env.reset(keys_for(0, "trial", self.env.players), slice(0, self.env.players))
+        policy.act(first)  # so that frames too large for it are refused now
+        has_pictures = self.env.render(0) is not None
+        require(has_pictures or not config.capture_videos, f"{env.id} has no pictures for a video")
 
     def evaluate(self, seed: int, stream: str, video: Path | None = None) -> Metrics:
         """The `eval/` figures on the episodes that `seed` and `stream` name."""

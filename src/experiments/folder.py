@@ -55,8 +55,10 @@ def as_yaml(data: Mapping[str, Any]) -> str:
 def latest_checkpoint(run: Path) -> Path | None:
     """The latest checkpoint of a run folder, if it has any."""
     root = run.expanduser() / "checkpoints"
-    # Copying a run can lose its links.
-    return root / "latest" if (root / "latest").is_dir() else max(root.glob("step-*"), default=None)
+    if (root / "latest").is_symlink():
+        return root / "latest"
+    # Copying a run can lose its links, or turn them into folders.
+    return max(root.glob("step-*"), default=root / "latest" if (root / "latest").is_dir() else None)
 
 
 def find_checkpoint(path: str | os.PathLike[str]) -> Path:
@@ -95,6 +97,10 @@ def claim(path: Path, *, resume: bool) -> Iterator[RunFolder]:
     path.mkdir(parents=True, exist_ok=True)
     if not resume and (path / CONFIG_FILE).exists():
         raise ConfigError(f"{path} already holds a run: choose another folder, or resume={path}")
+    if resume and (path / INDEX_FILE).exists():
+        raise ConfigError(
+            f"{path} is a checkpoint, not a run folder: use init_from= to start from it"
+        )
     with (path / METRICS_FILE).open("a", buffering=1, encoding="utf-8") as metrics:
         try:
             fcntl.lockf(metrics, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,27 +1,17 @@
 """The one run loop. It owns budgets, evaluation and checkpoints, whichever learner it holds."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 from time import perf_counter
 
 from agents.learner import Learner, Metrics
-from experiments.checkpoint import save_checkpoint
+from experiments.checkpoint import mark_best, save_checkpoint, write_facts
 from experiments.config.schema import TrainConfig
 from experiments.evaluation import Evaluator
-from experiments.folder import RunFolder
+from experiments.folder import RunFolder, find_checkpoint
+from experiments.signals import deferred_signals
 
 Listener = Callable[[Metrics, float], object]  # an update's metrics, and the share of the run done
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal ended the run, after a checkpoint."""
-
-    def __init__(self, message: str, number: int) -> None:
-        super().__init__(message)
-        self.exit_code = 128 + number
 
 
 @dataclass(kw_only=True)
@@ -31,6 +21,8 @@ class Progress:
     seconds: float = 0.0  # of training, without evaluation
     best_return: float | None = None
     logged_bytes: int = 0
+    unscored: dict[str, float] | None = None  # the last update's metrics, until its evaluation
+    scores: dict[str, float] = field(default_factory=dict)  # of the weights as they now are
 
 
 @dataclass(kw_only=True)
@@ -46,57 +38,60 @@ class Loop:
 
     def run(self) -> Metrics:
         """Train, and return the summary's figures."""
-        scores: Metrics = {}
-        with _deferred_signals() as caught:
-            if (
-                self.evaluator
-                and self.evaluator.config.run_on_first_step
-                and not self.learner.steps
-            ):
+        progress, learner = self.progress, self.learner
+        with deferred_signals(self._farewell) as signals:
+            if self.evaluator and self.evaluator.config.run_on_first_step and not learner.steps:
                 self.folder.log({"step": 0, "seconds": 0.0, **self._evaluate()})
-            while self._remaining() > 0:
-                scores = self._update(caught)
-        steps, seconds = self.learner.steps, self.progress.seconds
-        totals = {"step": steps, "train_seconds": seconds, "frames_per_second": steps / seconds}
-        return totals | (scores or self._evaluate())
+            while progress.unscored or self._remaining():
+                if progress.unscored:
+                    with signals.at_once():  # there is a checkpoint of this step
+                        metrics = progress.unscored | self._evaluate()
+                    self._record_scores(metrics)
+                elif not (metrics := self._update()):
+                    continue
+                for listener in self.listeners:
+                    listener(metrics, 1 - self._remaining())
+                if signals.caught and self._remaining():
+                    self._save()
+                    signals.stop()
+        totals = {"step": learner.steps, "train_seconds": progress.seconds}
+        return totals | {"frames_per_second": learner.steps / progress.seconds} | progress.scores
 
-    def _update(self, caught: list[int]) -> Metrics:
-        """One step of the learner, and all that falls due with it. Returns any scores."""
+    def _update(self) -> Metrics:
+        """One step of the learner. Its metrics, unless they must wait for an evaluation."""
         before, started = self.learner.steps, perf_counter()
-        metrics = self.learner.step(self._remaining())
-        seconds = perf_counter() - started
+        own = self.learner.step(self._remaining())
+        seconds, steps = perf_counter() - started, self.learner.steps
         self.progress.seconds += seconds
-        steps, remaining = self.learner.steps, self._remaining()
-        rate = (steps - before) / seconds
-        metrics = {
-            "step": steps,
-            "seconds": self.progress.seconds,
-            "frames_per_second": rate,
-        } | metrics
+        self.progress.scores = {}
+        metrics = {"step": steps, "seconds": self.progress.seconds}
+        metrics |= {"frames_per_second": (steps - before) / seconds, **own}
 
         def is_due(interval: int | None) -> bool:
-            return not remaining or (
-                interval is not None and steps // interval > before // interval
+            return not self._remaining() or bool(
+                interval and steps // interval > before // interval
             )
 
-        scores: Metrics = {}
         if self.evaluator and is_due(self.evaluator.config.interval):
-            scores = self._evaluate()
-            metrics |= scores | {"time/evaluation": perf_counter() - started - seconds}
+            self.progress.unscored = metrics
+            self._save()  # first, so that nothing that befalls the evaluation costs any training
+            return {}
         self.folder.log(metrics)
-        record = self.progress.best_return
-        is_best = bool(scores) and (record is None or scores["eval/return"] > record)
-        if is_best:
-            self.progress.best_return = scores["eval/return"]
-        stopping = bool(caught and remaining)
-        if is_best or stopping or is_due(self.config.checkpoint.interval):
-            self._save(best=is_best)
-        for listener in self.listeners:
-            listener(metrics, 1 - remaining)
-        if stopping:
-            message = f"stopped and saved at {steps:,} frames. Go on with resume={self.folder.path}"
-            raise Interrupted(message, caught[0])
-        return scores
+        if is_due(self.config.checkpoint.interval):
+            self._save()
+        return metrics
+
+    def _record_scores(self, metrics: Metrics) -> None:
+        """Log an update with its evaluation, and bring its checkpoint up to date."""
+        progress, folder = self.progress, find_checkpoint(self.folder.path)
+        self.folder.log(metrics)
+        progress.unscored = None
+        progress.scores = {name: x for name, x in metrics.items() if name.startswith("eval/")}
+        score = progress.scores.get("eval/return")
+        if score is not None and (progress.best_return is None or score > progress.best_return):
+            progress.best_return = score
+            mark_best(folder, keep=self.config.checkpoint.keep)
+        write_facts(folder, self._facts())
 
     def _remaining(self) -> float:
         """The share of the run that is ahead, by whichever budget ends first."""
@@ -115,31 +110,19 @@ class Loop:
         elif config.capture_videos:
             video = self.folder.path / "videos" / f"step-{self.learner.steps:012d}.gif"
         stream = "final evaluation" if is_final else "evaluation"
-        return self.evaluator.evaluate(self.config.seed, stream, video)
+        started, scores = perf_counter(), self.evaluator.evaluate(self.config.seed, stream, video)
+        return scores | {"time/evaluation": perf_counter() - started}
 
-    def _save(self, *, best: bool) -> None:
+    def _facts(self) -> dict[str, object]:
         self.progress.logged_bytes = self.folder.logged_bytes()
-        facts = {"step": self.learner.steps, "progress": asdict(self.progress)}
-        facts["env"] = asdict(self.config.env)
-        keep = self.config.checkpoint.keep
-        save_checkpoint(self.folder.path, self.learner, facts, best=best, keep=keep)
+        sections = {"progress": asdict(self.progress), "env": asdict(self.config.env)}
+        return {"step": self.learner.steps, **sections}
 
+    def _save(self) -> None:
+        save_checkpoint(
+            self.folder.path, self.learner, self._facts(), keep=self.config.checkpoint.keep
+        )
 
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Notes a first SIGINT or SIGTERM in a list. A second has its usual effect."""
-    caught: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()
-    usual = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
-
-    def note(number: int, _frame: object) -> None:
-        caught.append(number)
-        signal.signal(number, usual[signal.Signals(number)])
-
-    for number in usual:
-        signal.signal(number, note)
-    try:
-        yield caught
-    finally:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
+    def _farewell(self) -> str:
+        steps = self.learner.steps
+        return f"stopped and saved at {steps:,} frames. Go on with resume={self.folder.path}"

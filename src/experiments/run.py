@@ -103,7 +103,16 @@ def make_learner(config: TrainConfig, env: VecEnv, compute: Compute) -> PPO:
     )
     if config.init_from and not (config.resume and latest_checkpoint(Path(config.resume))):
         matches = load_policy(config.init_from).spaces.matches(env.spaces)
-        require(matches, f"{config.init_from} was trained on other entities or actions")
+        trained_on = (read_facts(find_checkpoint(config.init_from)).get("env") or {}).get("id")
+        mend = (
+            f"name its env, as in env={trained_on}, and its kwargs"
+            if trained_on
+            else "name its env"
+        )
+        require(
+            matches,
+            f"{config.init_from} has other entities or actions than {config.env.id}: {mend}",
+        )
         load_weights(learner.policy, find_checkpoint(config.init_from))
     return learner
 
@@ -132,9 +141,13 @@ def _train(
     evaluator = Evaluator(config.eval, config.env, learner.policy, compute) if config.eval else None
     progress = Progress()
     with claim(path, resume=bool(config.resume)) as folder:
-        if config.resume and (checkpoint := latest_checkpoint(path)):  # or it begins again
+        if config.resume and (checkpoint := latest_checkpoint(path)):
             progress = build(Progress, read_facts(checkpoint)["progress"])
             restore(learner, checkpoint)
+        elif config.resume:  # a run that died before its first checkpoint begins again
+            is_lost = not (path / "checkpoints").is_dir()
+            require(not is_lost, f"{path} has lost its checkpoints: use config= to run it anew")
+        (path / "checkpoints").mkdir(exist_ok=True)
         folder.rewind(progress.logged_bytes)
         write_yaml(path / CONFIG_FILE, asdict(config) | {"resume": None})
         display.facts(

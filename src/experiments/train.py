@@ -1,9 +1,23 @@
-"""`python -m experiments.train env=snake net=roguenet`."""
+"""Trains an agent.
+
+    python -m experiments.train env=snake net=roguenet    the main job
+    python -m experiments.train optim.lr=1e-3 seed=2      change any key
+    python -m experiments.train env=snake --cfg job       show every key as it will run
+    python -m experiments.train resume=RUN                go on with a run folder
+    python -m experiments.train env=xor init_from=RUN     start a new run from its network
+    python -m experiments.train config=RUN seed=2         run a saved config again
+    python -m experiments.train -m seed=1,2,3             one run for each value
+
+Each env brings its own tuned recipe, and recipe=none leaves the plain defaults. Hydra's own flags
+are under --hydra-help. The options of each group, as in group=option:
+"""
 
 import os
 import sys
-from contextlib import suppress
+import textwrap
+from contextlib import chdir, suppress
 from dataclasses import asdict
+from importlib.resources import files
 from pathlib import Path
 
 import hydra
@@ -11,11 +25,12 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
 
-from envs.registry import make_env
+from envs.errors import UserError
 from experiments.command import plain_errors
 from experiments.config.compose import PACKAGE, PRIMARY, explained, from_hydra, load_config
-from experiments.config.overrides import for_hydra
+from experiments.config.overrides import SECTIONS, for_hydra
 from experiments.folder import as_yaml
 
 
@@ -25,18 +40,25 @@ def job(composed: DictConfig) -> None:
     if HydraConfig.get().mode is RunMode.RUN:
         with plain_errors():
             _train(composed)
-    else:  # exiting would take the sweep's other jobs along
+        return
+    try:
         _train(composed)
+    except UserError as error:  # exiting would take the other jobs along; Hydra waits for them
+        print(f"job {HydraConfig.get().job.num} failed: {error}", file=sys.stderr)
+        raise
 
 
 def _train(composed: DictConfig) -> None:
-    folder = Path(HydraConfig.get().runtime.output_dir)
+    launch = HydraConfig.get()
+    folder = Path(launch.runtime.output_dir)
+    # Hydra named the folder before a saved config, with its own data_dir and name, was read.
+    is_named = launch.mode is not RunMode.RUN or "hydra.run.dir" in str(launch.overrides.hydra)
     try:
-        config = from_hydra(composed, list(HydraConfig.get().overrides.task))
-        make_env(config.env.id, config.env.kwargs, 1).close()  # fails before torch's slow import
+        with chdir(launch.runtime.cwd):
+            config = from_hydra(composed, list(launch.overrides.task))
         from experiments.run import fit
 
-        fit(config, folder=folder)
+        fit(config, folder=folder if is_named or "config" not in composed else None)
     finally:
         with suppress(OSError):  # Hydra makes the folder even for a run that never uses it
             folder.rmdir()
@@ -44,22 +66,31 @@ def _train(composed: DictConfig) -> None:
                 folder.parent.rmdir()
 
 
+def _show_help() -> None:
+    print(__doc__)
+    for group in SECTIONS:
+        names = sorted(
+            f.name.removesuffix(".yaml") for f in files(PACKAGE).joinpath(group).iterdir()
+        )
+        print(textwrap.fill(f"    {group}: {', '.join(names)}", 100, subsequent_indent=" " * 8))
+
+
 def main() -> None:
     """Run the command line."""
     arguments = sys.argv[1:]
-    if [argument for argument in arguments if "=" not in argument] in (
-        ["--cfg", "job"],
-        ["-c", "job"],
-    ):
+    flags = [argument for argument in arguments if "=" not in argument]
+    if {"-h", "--help"} & set(flags):
+        _show_help()
+    elif flags in (["--cfg", "job"], ["-c", "job"]):
         config = load_config([argument for argument in arguments if "=" in argument])
         print(as_yaml(asdict(config)), end="")
-        return
-    sys.argv[1:] = for_hydra(arguments)
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come back here, to be put plainly
-    try:
-        job()
-    except HydraException as error:
-        raise explained(error) from None
+    else:
+        sys.argv[1:] = for_hydra(arguments)
+        os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come back here, to be put plainly
+        try:
+            job()
+        except (HydraException, OmegaConfBaseException) as error:
+            raise explained(error) from None
 
 
 if __name__ == "__main__":

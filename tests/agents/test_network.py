@@ -227,3 +227,18 @@ def test_frames_past_the_limit_are_refused(rows, net):
     crowd = Entities(np.array([rows]), np.zeros((rows, 1), np.float32), np.zeros(rows, np.int64))
     with pytest.raises(EnvError, match=f"{rows:,} entities.*limit"):
         ActorCritic(Probe.spaces, net_config(**net)).prepare(batch._replace(entities=crowd))
+
+
+def test_bad_numbers_never_reach_the_kernels_as_indices():
+    policy, batch = NetworkPolicy(rich_network("polar_blended"), Compute()), random_batch(0, 4)
+    batch.entities.features[:, 0] = np.nan
+    assert policy.values(batch).shape == (4,)
+    with pytest.raises(EnvError, match="shows nan"):
+        policy.act(batch)
+
+
+def test_selecting_frames_equals_building_them_afresh():
+    rng = np.random.default_rng(0)
+    frames, chosen = [random_frame(rng) for _ in range(20)], rng.random(20) < 0.5
+    expected = batch_of([frame for frame, keep in zip(frames, chosen, strict=True) if keep])
+    np.testing.assert_equal(batch_of(frames).select(chosen), expected)

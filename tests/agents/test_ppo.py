@@ -10,8 +10,9 @@ from agents.compute import Compute
 from agents.learner import DivergenceError
 from agents.replicas import on_all_cores
 from agents.team import Team
-from envs.errors import EnvError
+from envs.errors import ConfigError, EnvError
 from envs.snake.multi import MultiSnake
+from envs.tasks.grids import MineSweeper
 from support.builders import GRID, PROJECTED, TRANSLATION, make_ppo, scrambled, weights
 from support.worlds import Probe, RandomWorld
 
@@ -182,6 +183,18 @@ def test_two_ranks_give_the_gradient_of_one():
         first, second = pool.map(rank, range(2))
     assert torch.equal(first, second)
     torch.testing.assert_close(first, whole_gradient(single), rtol=1e-4, atol=1e-5)
+
+
+def test_the_last_frames_of_terminated_episodes_are_never_evaluated():
+    env = MineSweeper(32, nrobots=1, max_steps=2)  # those frames lack the robot
+    net = {"translation": {"reference_entity": "Robot", "position_features": ["x", "y"]}}
+    steps = make_ppo(env, net=net).collector.collect().transitions
+    assert (steps.terminated.any(1) & steps.truncated.any(1)).any()
+
+
+def test_muon_without_blocks_is_refused():
+    with pytest.raises(ConfigError, match="set optim=adamw"):
+        make_ppo(RandomWorld(2), net={"n_layer": 0}, optim={"kind": "muon"})
 
 
 def test_the_kl_stop_checks_every_batch_before_stepping():

@@ -16,6 +16,9 @@ def test_a_run_from_the_command_line_and_its_evaluation(tmp_path):
     (folder,) = (tmp_path / "my données/outputs").iterdir()
     assert logged(folder)[-1]["step"] == 320
 
+    assert run_command(f"config={folder}", "eval=none", cwd=tmp_path).returncode == 0
+    assert [len(list(path.iterdir())) for path in tmp_path.glob("**/outputs")] == [2]
+
     arguments = f"checkpoint={folder}", "episodes=7", "out=result.json", "env.kwargs.max_steps=1"
     result = run_command(*arguments, module="evaluate", cwd=tmp_path)
     scores = json.loads((tmp_path / "result.json").read_text())
@@ -23,7 +26,15 @@ def test_a_run_from_the_command_line_and_its_evaluation(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "override", ["optim.lrr=1", "env.kwargs.grid=1", "env=snak", "resume=nowhere"]
+    "override",
+    [
+        "optim.lrr=1",
+        "env.kwargs.grid=1",
+        "env=snak",
+        "resume=nowhere",
+        "resume=",
+        "name=${nothing}",
+    ],
 )
 def test_a_config_error_is_short_and_leaves_nothing_behind(tmp_path, override):
     result = run_command(override, cwd=tmp_path)
@@ -32,7 +43,7 @@ def test_a_config_error_is_short_and_leaves_nothing_behind(tmp_path, override):
     assert not list(tmp_path.iterdir())
 
 
-def test_help_and_the_config_need_neither_torch_nor_numba(tmp_path):
+def test_help_and_the_config_need_no_torch(tmp_path):
     def output(*arguments):
         python, *rest = command(*arguments)
         result = subprocess.run(
@@ -42,7 +53,7 @@ def test_help_and_the_config_need_neither_torch_nor_numba(tmp_path):
             text=True,
             check=True,
         )
-        assert " torch" not in result.stderr and " numba" not in result.stderr
+        assert " torch" not in result.stderr
         return result.stdout
 
     assert "roguenet_large" in output("--help")
@@ -59,7 +70,10 @@ def test_a_sweep_runs_each_job_and_survives_a_bad_one(tmp_path):
         "sweep=lr", *TINY, "optim.lr=0.1,-1,0.2", "hydra.sweep.dir=jobs", cwd=tmp_path
     )
     assert result.returncode == 2
-    assert "lr must be at least 0" in result.stderr and "Traceback" not in result.stderr
+    assert (
+        "job 1 failed: optim: lr must be at least 0" in result.stderr
+        and "Traceback" not in result.stderr
+    )
     assert [logged(tmp_path / "jobs" / job)[0]["optim/lr"] for job in "02"] == [0.1, 0.2]
 
 

@@ -10,7 +10,7 @@ import torch
 from agents.compute import Compute
 from envs.batch import Batch, Choice, Entities, Places
 from envs.errors import ConfigError
-from envs.registry import make_env
+from envs.registry import default_kwargs, make_env
 from envs.streams import keys_for
 from experiments import fit, load_config, load_policy
 from experiments.enn.conversion import convert
@@ -103,6 +103,7 @@ def test_a_converted_policy_acts_and_starts_a_run(tmp_path):
                 *arguments,
                 f"init_from={out}",
                 "optim.lr=0",
+                "optim.kind=adamw",
                 "threads=1",
                 "device=cpu",
                 f"data_dir={tmp_path}",
@@ -111,6 +112,13 @@ def test_a_converted_policy_acts_and_starts_a_run(tmp_path):
         assert all(
             map(torch.equal, *[p.network.parameters() for p in (fit(config).policy, policy)])
         )
+
+
+def test_good_weights_convert_whatever_their_training_settings(tmp_path):
+    config = CONFIG.replace("bs: 16", "bs: 16, micro_bs: 99").replace("d_model", "d_qk: 3, d_model")
+    source = archive(tmp_path / "x.roguenet", checkpoint_files() | {"config.ron": config.encode()})
+    assert "micro_bs=99 cannot exceed" in convert(source, tmp_path / "out")[-1]
+    assert load_policy(tmp_path / "out").network.config.d_qk == 16
 
 
 def test_an_archive_never_writes_outside_its_folder(tmp_path):
@@ -131,7 +139,11 @@ def test_an_archive_never_writes_outside_its_folder(tmp_path):
         ("state.ron", lambda data: data[:50], "state.ron of"),
         ("config.ron", lambda data: data.replace(b"d_model: 2", b"d_model: 4"), "the weights of"),
         ("config.ron", lambda data: data.replace(b"version: 4", b"version: 5"), "version is 5"),
-        ("config.ron", lambda data: data.replace(b"bs:", b"bss:"), "unknown key 'optim.bss'"),
+        (
+            "config.ron",
+            lambda data: data.replace(b"d_model", b"d_mode"),
+            "unknown key 'net.d_mode'",
+        ),
         ("config.ron", lambda data: b"\x89PNG", "the config of"),
     ],
 )
@@ -184,7 +196,7 @@ def test_old_configs_take_the_defaults_of_their_time(tmp_path, version, expected
     assert (*found, c.ppo.ent_coef, c.rollout.num_envs, c.total_timesteps) == expected
     assert (c.env.id, c.env.kwargs, c.eval.interval) == (
         "multi_snake",
-        {"num_snakes": 2, "board_size": 7},
+        default_kwargs("multi_snake") | {"num_snakes": 2, "board_size": 7},
         100,
     )
     assert "track=True is left out" in notes

@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from envs.snake.multi import MultiSnake
 from envs.streams import keys_for
 from experiments import fit, load_config, load_policy
 from experiments.checkpoint import CheckpointError
+from experiments.evaluation import Evaluator
+from experiments.signals import Interrupted
 from support.runs import logged, saved_weights, tiny_config
 
 SCHEDULES = ("eval.interval=128", "checkpoint.interval=64")
@@ -142,6 +145,51 @@ def test_only_some_settings_may_change_on_resuming(copied):
         fit(load_config([f"resume={copied}", "total_timesteps=384", "eval=none"])).summary["step"]
         == 384
     )
+
+
+def test_resuming_keeps_the_env_and_refuses_to_drop_a_section(tmp_path):
+    fit(tiny_config("env.kwargs.board_size=7"), folder=tmp_path)
+    for key in ("resume", "config"):
+        assert load_config([f"{key}={tmp_path}", "env=multi_snake"]).env.kwargs["board_size"] == 7
+    for change in ("net.relpos_encoding=null", "env=xor"):
+        with pytest.raises(ConfigError, match="cannot change in a resumed run"):
+            load_config([f"resume={tmp_path}", change])
+
+
+def test_resuming_a_finished_run_keeps_its_scores_and_one_without_checkpoints_is_refused(copied):
+    lines, summary = logged(copied), json.loads((copied / "summary.json").read_text())
+    assert fit(load_config([f"resume={copied}", "eval=none"])).summary == summary
+    shutil.rmtree(copied / "checkpoints")
+    with pytest.raises(ConfigError, match="lost its checkpoints"):
+        fit(load_config([f"resume={copied}"]))
+    assert logged(copied) == lines
+
+
+@pytest.mark.parametrize("trouble", [StopError, Interrupted])
+def test_a_failed_or_interrupted_evaluation_costs_no_training(
+    finished, tmp_path, monkeypatch, trouble
+):
+    def evaluate(*_):
+        if trouble is Interrupted:
+            signal.raise_signal(signal.SIGTERM)
+        raise StopError
+
+    with monkeypatch.context() as patch, pytest.raises(trouble):
+        patch.setattr(Evaluator, "evaluate", evaluate)
+        fit(tiny_config(), folder=tmp_path)
+    assert saved_weights(tmp_path) == saved_weights(finished.folder)
+    assert (
+        fit(load_config([f"resume={tmp_path}"])).summary["eval/length"]
+        == finished.summary["eval/length"]
+    )
+    assert [line["step"] for line in logged(tmp_path)] == [64, 128, 192, 256, 320]
+
+
+def test_a_saved_config_keeps_its_changes_to_the_network_that_it_started_from(finished, tmp_path):
+    fit(tiny_config(f"init_from={finished.folder}", "net.readout=tokens"), folder=tmp_path)
+    assert load_config([f"config={tmp_path}"]).net == load_config(tmp_path).net
+    assert load_config(tmp_path).net.readout == "tokens"
+    assert tiny_config(f"init_from={tmp_path}", "vf_net={d_model:8}").vf_net.d_model == 8
 
 
 def test_init_from_starts_a_new_run_from_the_weights(finished, tmp_path):

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-from envs.errors import require, require_among, require_positive, require_within
+from envs.errors import require, require_among, require_within
 
-MAX_BUCKETS = 1_000_000
+MAX_BUCKETS = 100_000
 
 
 def _check_rotation(vector: list[str] | None, angle: str | None) -> None:
@@ -56,7 +56,7 @@ class RelposConfig:
         require(len(self.extent) == axes, f"extent must have {axes} entries here: {self.extent}")
         require_within(0 if self.is_grid else 1, math.inf, extent=min(self.extent))
         require(self.buckets <= MAX_BUCKETS, f"extent gives over {MAX_BUCKETS:,} buckets")
-        require_positive(scale=self.scale)
+        require_within(1e-9, 1e9, scale=self.scale)
         require_among(("linear", "relu", "gelu", "sigmoid"), value_gate=self.value_gate)
         _check_rotation(self.rotation_vec_features, self.rotation_angle_feature)
         has_heading = bool(self.rotation_vec_features or self.rotation_angle_feature)
@@ -125,6 +125,7 @@ class NetConfig:
             f"n_head={self.n_head} must divide d_model={self.d_model}",
         )
         require_among(("mean", "max", "meanmax"), pooling=self.pooling)
+        require(self.n_layer or not self.pooling, "pooling happens in blocks, but n_layer is 0")
         require_among(("tokens", "actors"), readout=self.readout)
         require_within(0, 0.99, embd_pdrop=self.embd_pdrop, resid_pdrop=self.resid_pdrop)
         require_within(0, 0.99, attn_pdrop=self.attn_pdrop)
@@ -140,9 +141,7 @@ class NetConfig:
         if self.pooling:
             keys |= dict.fromkeys(("n_head", "attn_pdrop"), "pooling replaces attention")
         if not self.n_layer:
-            keys |= dict.fromkeys(
-                ("n_head", "attn_pdrop", "resid_pdrop", "pooling"), "n_layer is 0"
-            )
+            keys |= dict.fromkeys(("n_head", "attn_pdrop", "resid_pdrop"), "n_layer is 0")
         relpos = self.relpos_encoding
         if relpos and relpos.radial and not relpos.distance:
             keys["relpos_encoding.scale"] = "angles have no scale"

@@ -63,7 +63,7 @@ class RelativePositions(nn.Module):
         key_kind = queries.pairs.of_key(kinds.float()) if by_type else torch.zeros(())
         inputs = self._projection_inputs(offsets, kinds, queries)
 
-        def assemble(rows: list[Tensor], first_projection: int | None) -> Terms:
+        def assemble(rows: list[Tensor], table: Tensor, first_projection: int | None) -> Terms:
             shares = weights or []
             if first_projection is not None or mask is not None:
                 shares = shares or [torch.ones_like(rows[0])]
@@ -72,14 +72,18 @@ class RelativePositions(nn.Module):
                 rows = rows + [own + (first_projection + i) for i in range(len(inputs))]
                 shares = shares + inputs
             shares = shares if mask is None else [share * mask for share in shares]
-            return Terms(_stack(rows).int(), _stack(shares) if shares else None)
+            # The kernels trust these, and an offset that overflows would make a NaN of one.
+            inside = _stack(rows).int().clamp_(0, len(table) - 1)
+            return Terms(inside, _stack(shares) if shares else None)
 
-        keys = assemble(rows, config.buckets if config.key_relpos_projection else None)
+        keys = assemble(rows, self.keys, config.buckets if config.key_relpos_projection else None)
         if not config.per_entity_values and not config.projects:
             return keys, keys
         if config.per_entity_values:
             rows = [row.add(key_kind, alpha=config.buckets) for row in rows]
-        return keys, assemble(rows, self.value_rows if config.value_relpos_projection else None)
+        return keys, assemble(
+            rows, self.values, self.value_rows if config.value_relpos_projection else None
+        )
 
     def measure(
         self, features: Tensor, kinds: Tensor, queries: Queries

@@ -23,6 +23,7 @@ from agents.ppo.rollout import Collector, Rollout
 from agents.returns import ReturnScaler, advantages, explained_variance
 from envs.batch import Ints
 from envs.episodes import averages
+from envs.errors import require
 from envs.streams import key_for
 
 _MEASURED_FRAMES = 2048  # of each rollout, for the normalisers; more only costs time
@@ -51,6 +52,10 @@ class PPO:
         self.batches = math.ceil(self.frames / optim.bs)  # an epoch
 
         matrices = [m for encoder in self.network.encoders for m in encoder.hidden_matrices()]
+        require(
+            matrices or optim.kind != "muon",
+            "muon trains blocks, and there are none: set optim=adamw",
+        )
         self.optimizers = [Optimizer(optim, p, matrices) for p in self.network.parts()]
         self.scaler = ReturnScaler(collector.env.num_envs, config.gamma)
         self._gradient = self.compute.replayed(self._chunk_gradient)

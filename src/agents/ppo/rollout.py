@@ -16,7 +16,7 @@ from agents.policy import NetworkPolicy, Played
 from agents.ragged import concatenate, tree_map
 from agents.returns import Transitions
 from agents.store import Store
-from envs.batch import Batch, Ints
+from envs.batch import Ints
 from envs.episodes import EpisodeCounter, Episodes, join_episodes
 from envs.errors import require
 from envs.streams import fold, keys_for
@@ -115,8 +115,7 @@ class Collector:
         shape = self.config.steps, envs.stop - envs.start
         reward = np.empty(shape)
         terminated, truncated = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
-        turns, episodes = [], []
-        finals: dict[int, Batch] = {}  # by step, where some episode was cut short
+        turns, episodes, cut_short = [], [], []
         obs = env.observe(envs)
         with self._lanes[group]():
             for t in range(self.config.steps):
@@ -129,12 +128,12 @@ class Collector:
                 terminated[t], truncated[t] = step.terminated, step.truncated
                 episodes.append(self.counter.count(step, envs))
                 if step.final is not None and step.truncated.any():
-                    finals[t] = step.final
-            values = policy.values(concatenate([obs, *finals.values()]))
+                    cut_short.append(step.final.select(step.truncated[step.ended]))
+            values = policy.values(concatenate([obs, *cut_short]))
             played = [piece for turn in turns for piece in turn.played]
             value = torch.cat([piece.value for piece in played]).cpu().numpy().reshape(shape)
         next_value = np.concatenate([value[1:], values[None, : shape[1]]])
-        next_value[(terminated | truncated) & truncated.any(1, keepdims=True)] = values[shape[1] :]
+        next_value[truncated] = values[shape[1] :]
         transitions = Transitions(reward, value, next_value, terminated, truncated)
         loads = np.concatenate([turn.loads for turn in turns])
         places = np.arange(self.config.frames).reshape(shape[0], -1)[:, envs].ravel()

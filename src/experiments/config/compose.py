@@ -7,7 +7,6 @@ Checking the result afterwards catches what Hydra's own typing lets through, suc
 import io
 import os
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict
@@ -24,8 +23,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from envs.errors import ConfigError, require
+from envs.registry import make_env
 from envs.settings import build
-from experiments.config.overrides import SECTIONS, changed, flatten, for_hydra, named_values
+from experiments.config.overrides import changed, flatten, for_hydra, named_values
 from experiments.config.schema import EnvConfig, TrainConfig
 from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint
 
@@ -42,19 +42,6 @@ def _recipe_for(env: str) -> str:
     return name if files(PACKAGE).joinpath("recipe", f"{name}.yaml").is_file() else "none"
 
 
-def _options() -> str:
-    """A line per config group, for `--help`."""
-    names = {
-        g: sorted(f.name.removesuffix(".yaml") for f in files(PACKAGE).joinpath(g).iterdir())
-        for g in SECTIONS
-    }
-    lines = [f"{group}: {', '.join(options)}" for group, options in names.items()]
-    return "\n".join(
-        textwrap.fill(line, 96, initial_indent="  ", subsequent_indent="    ") for line in lines
-    )
-
-
-OmegaConf.register_new_resolver("config_options", _options, replace=True)
 ConfigStore.instance().store("schema", asdict(TrainConfig()))
 OmegaConf.register_new_resolver("recipe_for", _recipe_for, replace=True)
 OmegaConf.register_new_resolver(
@@ -85,8 +72,10 @@ def load_config(
         GlobalHydra.instance().hydra = running
 
 
-def explained(error: HydraException) -> ConfigError:
-    """Hydra's complaint, without its search path."""
+def explained(error: HydraException | OmegaConfBaseException) -> ConfigError:
+    """The library's complaint, without its search path and object types."""
+    if isinstance(error, OmegaConfBaseException):
+        return ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}")
     text = str(error).split("\nConfig search path")[0].replace("\n\t", " ").replace("\n\n", "\n")
     return ConfigError(f"{text.strip()} {error.__cause__ or ''}".strip())
 
@@ -96,45 +85,51 @@ def from_hydra(composed: DictConfig, overrides: Sequence[str]) -> TrainConfig:
     try:
         data: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
-        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-    if not data.get("resume"):
-        if saved_config := data.get("config"):
-            data = changed(read_config(Path(str(saved_config))), overrides)
-        data.pop("config", None)
-        return check(_with_saved_network(data, overrides), overrides)
-    saved = read_config(Path(str(data["resume"])))
+        raise explained(error) from None
+    source = data.pop("config", None)
+    if data.get("resume"):
+        require(not source, "config= contradicts resume=, which has the run's own config")
+        return _resumed(read_config(Path(str(data["resume"]))), overrides)
+    if source:
+        data = changed(read_config(Path(str(source))), overrides)
+        del data["config"]
+    return check(data, overrides)
+
+
+def _resumed(saved: dict[str, Any], overrides: Sequence[str]) -> TrainConfig:
     resumed = changed(saved, overrides)
-    before = dict(flatten(saved))
-    for key, value in flatten(resumed):
-        allowed = any(key == free or key.startswith(f"{free}.") for free in _RESUMABLE)
+    before, after = dict(flatten(saved)), dict(flatten(resumed))
+    for key in before | after:
+        is_free = any(key == free or key.startswith(f"{free}.") for free in _RESUMABLE)
         require(
-            allowed or before.get(key) == value,
+            is_free or before.get(key) == after.get(key),
             f"{key} cannot change in a resumed run: use init_from= to start a new one from it",
         )
     return check(resumed, overrides)
 
 
-def _with_saved_network(data: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    """Weights bring the settings of their network, unless the user chose a `net` option."""
-    named = named_values(overrides)
-    if not data.get("init_from") or named.get("net", "roguenet") != "roguenet":
-        return data
-    saved = read_config(find_checkpoint(str(data["init_from"])) / "policy.json")
-    by_key = [override for override in overrides if re.match(r"\+*(vf_)?net\.", override)]
-    return changed(data | {name: saved.get(name) for name in ("net", "vf_net")}, by_key)
-
-
 def check(data: Mapping[str, Any], overrides: Sequence[str] = ()) -> TrainConfig:
     """Type and check plain data, and refuse overrides that would have no effect."""
-    data = deepcopy(dict(data))
+    data, named = deepcopy(dict(data)), named_values(overrides)
+    # Weights bring the settings of their network, unless the user chose another option for it.
+    if named.get("init_from") and named.get("net", "roguenet") == "roguenet":
+        saved = read_config(find_checkpoint(str(data["init_from"])) / "policy.json")
+        data |= {name: saved.get(name) for name in ("net", "vf_net") if f"net@{name}" not in named}
+        data = changed(data, [x for x in overrides if re.match(r"\+*(net\.|net=\{|vf_net[.=])", x)])
     if isinstance(data.get("eval"), dict) and isinstance(data["eval"].get("env"), dict):
         training = build(EnvConfig, data.get("env", {}), "env")
         data["eval"]["env"] = training.changed(data["eval"]["env"])
     config = build(TrainConfig, data)
     unused = config.unused()
-    for key, value in flatten(named_values(overrides)):
+    for key, value in flatten(named):
         if key in unused and value is not None:
             raise ConfigError(f"{key} has no effect here, as {unused[key]}: leave it out")
+    for path, env in (("env", config.env), ("eval.env", config.eval and config.eval.env)):
+        if env:
+            make_env(env.id, env.kwargs, 1, path).close()
+    for name in ("resume", "init_from"):  # Hydra may change the working folder
+        if folder := getattr(config, name):
+            setattr(config, name, str(Path(folder).expanduser().absolute()))
     return config
 
 

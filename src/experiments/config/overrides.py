@@ -13,17 +13,7 @@ from envs.registry import BUILT_IN
 
 SECTIONS = ("env", "net", "optim", "ppo", "rollout", "eval")
 _GROUPS = (*SECTIONS, "recipe", "sweep")
-_TEXT = (
-    "name",
-    "data_dir",
-    "resume",
-    "init_from",
-    "config",
-    "checkpoint",
-    "source",
-    "out",
-    "video",
-)
+_PATHS = ("data_dir", "resume", "init_from", "config", "checkpoint", "source", "out", "video")
 
 
 def for_hydra(arguments: Iterable[str]) -> list[str]:
@@ -46,7 +36,12 @@ def for_hydra(arguments: Iterable[str]) -> list[str]:
         else:
             if value.startswith("{") and key.endswith(("relpos_encoding", "translation")):
                 rewritten.append(f"++{key}=null")  # or it would be merged into the recipe's
-            if key in _TEXT and value != "null" and not re.search(r"""[,'"\\{]""", value):
+            require(value or key not in _PATHS, f"{key}= names no path")
+            if (
+                key in ("name", *_PATHS)
+                and value != "null"
+                and not re.search(r"""[,'"\\{]""", value)
+            ):
                 value = f"'{value}'"  # so that 1e3, spaces and accents stay as typed
             rewritten.append(f"++{key}={value}")
     for argument in rewritten:
@@ -61,17 +56,22 @@ def named_values(overrides: Sequence[str]) -> dict[str, Any]:
         parsed = OverridesParser.create().parse_overrides(list(overrides))
     except HydraException as error:
         raise ConfigError(f"expected key=value: {error}") from None
-    return {o.key_or_group: o.value() for o in parsed if not re.match(r"hydra\b", o.key_or_group)}
+    return {
+        o.get_key_element().lstrip("+~"): o.value()
+        for o in parsed
+        if not re.match(r"hydra\b", o.key_or_group)
+    }
 
 
 def changed(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """Plain data with overrides applied. OmegaConf would expand any `${...}` in the data."""
     result = deepcopy(dict(data))
-    for override in for_hydra(overrides):
+    for override in sorted(for_hydra(overrides), key=lambda text: not text.startswith("env=")):
         require(not override.startswith("~"), f"{override} does not apply here: set it to null")
         for key, value in flatten(named_values([override])):
             if key == "env" and isinstance(value, str):
-                result["env"] = {"id": value}
+                is_same = dict(flatten(result)).get("env.id") == value
+                result["env"] = result["env"] if is_same else {"id": value}
                 continue
             is_option = key in _GROUPS and isinstance(value, str)
             require(

@@ -3,7 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
-from envs.registry import default_kwargs
+from envs.registry import default_kwargs, make_env
+from envs.spaces import SelectEntity, Spaces
 
 _ENVS = {
     "CherryPick": "cherry_pick",
@@ -67,6 +68,7 @@ def translate(parsed: Any) -> Translated:
         notes.append("vf_net has the settings of net, as it always did in enn-trainer")
     if (env := _env(config.pop("env"), notes)) is not None:
         config["env"] = env
+        drop_unused_width(config, make_env(env["id"], env["kwargs"], 1).spaces)
     config["eval"] = config.get("eval") and _eval(config["eval"], notes)
 
     for key in _NOT_CARRIED:
@@ -74,6 +76,12 @@ def translate(parsed: Any) -> Translated:
         if value := section.pop(name, None):
             notes.append(f"{key}={value!r} is left out")
     return Translated(config, notes)
+
+
+def drop_unused_width(config: dict[str, Any], spaces: Spaces) -> None:
+    """Upstream ignores `d_qk` where nothing is selected, and we would refuse it."""
+    if SelectEntity() not in spaces.actions.values():
+        config["net"].pop("d_qk", None)
 
 
 def _section_of(config: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
@@ -116,6 +124,7 @@ def _env(env: dict[str, Any], notes: list[str]) -> dict[str, Any] | None:
     if unknown := kwargs.keys() - default_kwargs(_ENVS[name]).keys():
         notes.append(f"our {name} has no {', '.join(sorted(unknown))}, so the config names no env")
         return None
+    kwargs = default_kwargs(_ENVS[name]) | kwargs  # or eval.env would inherit the others
     return {"id": _ENVS[name], "kwargs": kwargs, "validate": env.get("validate", True)}
 
 
