@@ -52,16 +52,16 @@ def same_work(python: str, work: Work, seeds: list[int]) -> list[tuple[Result, R
     return results
 
 
-def rate_row(name: str, pairs: list[tuple[Result, Result]]) -> Row:
+def rate_row(name: str, pairs: list[tuple[Result, Result]], rate: Callable[[Result], float]) -> Row:
     """Frames per second on the same work."""
-    sides = [spread([result.rate for result in side], ",.0f") for side in zip(*pairs, strict=True)]
-    return f"{name}, frames/s", *sides, spread([a.rate / b.rate for a, b in pairs], ".1f")
+    sides = [spread(map(rate, side), ",.0f") for side in zip(*pairs, strict=True)]
+    return f"{name}, frames/s", *sides, spread([rate(a) / rate(b) for a, b in pairs], ".1f")
 
 
 def multi_snake(python: str, seeds: list[int]) -> Iterator[Row]:
     """MultiSnake beside enn-trainer: the same work, then our own recipe."""
     pairs = same_work(python, MULTI_SNAKE, seeds)
-    yield rate_row("MultiSnake, same work", pairs)
+    yield rate_row("MultiSnake, same work", pairs, lambda run: run.rate)
     runs = [ours("env=multi_snake", "device=cpu", f"seed={seed}") for seed in seeds]
     times = [[run.seconds_to(0.98) for run in side] for side in (runs, [peer for _, peer in pairs])]
     ratios = [theirs / own for own, theirs in zip(*times, strict=True)]
@@ -101,9 +101,10 @@ def snake(python: str, seeds: list[int]) -> Iterator[Row]:
 
 
 def task_rates(python: str, seeds: list[int]) -> Iterator[Row]:
-    """The same work as enn-trainer on its other published tasks."""
+    """The same work as enn-trainer on its other tasks. These runs are short, so skip an update."""
     for name, work in TASKS.items():
-        yield rate_row(f"{name}, same work", same_work(python, work, seeds))
+        pairs = same_work(python, work, seeds)
+        yield rate_row(f"{name}, same work", pairs, lambda run: run.rate_after(1))
 
 
 def task_scores(_python: str, seeds: list[int]) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import torch
 
-from benchmarks.runs import ROOT, Result, ours, show
+from benchmarks.runs import ROOT, ours, show
 
 MULTI_SNAKE = (
     "env=multi_snake recipe=none rollout=gpu optim.lr=0.005 ppo.ent_coef=0.02 ppo.gamma=0.97"
@@ -27,20 +27,14 @@ def tests() -> tuple[bool, str]:
     return result.returncode == 0, result.stdout.strip().splitlines()[-1]
 
 
-def settled_rate(result: Result) -> float:
-    """Frames per second once the kernels are compiled and the snakes have grown."""
-    first, last = result.lines[_WARM_UP - 1], result.lines[-1]
-    return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
-
-
 def timings() -> Iterator[tuple[str, str]]:
     """MultiSnake with 2,048 envs by 64 steps, batches of 16,384 and 3 epochs; then Snake."""
 
     def rate(*overrides: str, updates: int = _UPDATES) -> float:
         budget = f"total_timesteps={updates * 2048 * 64}"
-        return settled_rate(
-            ours(*MULTI_SNAKE.split(), "device=cuda", "eval=none", budget, *overrides)
-        )
+        return ours(
+            *MULTI_SNAKE.split(), "device=cuda", "eval=none", budget, *overrides
+        ).rate_after(_WARM_UP)
 
     yield "MultiSnake, one layer", f"{rate('net.n_layer=1'):,.0f} frames/s"
     fused = rate(GRID)

@@ -33,6 +33,11 @@ class Result(NamedTuple):
         """Frames per second of training."""
         return self.lines[-1]["step"] / self.lines[-1]["seconds"]
 
+    def rate_after(self, updates: int) -> float:
+        """The same without the first updates, in which code is loaded or compiled."""
+        first, last = self.lines[updates - 1], self.lines[-1]
+        return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
+
     def seconds_to(self, target: float) -> float:
         """Training time until an update's episodes first average `target`, or infinity."""
         reached = (x["seconds"] for x in self.lines if x.get("episode/return", -1e9) >= target)

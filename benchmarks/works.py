@@ -60,7 +60,7 @@ TASKS = {
         _MINEFIELD | {"net": {"translation": {"reference_entity": "Vehicle", **_PLACE}}},
     ),
     "Minefield, polar positions": Work(
-        *("minefield", "Minefield", 16_384, 8192),
+        *("minefield", "Minefield", 24_576, 8192),
         _MINEFIELD | {"net": {"relpos_encoding": _PLACE | _POLAR | {"per_entity_values": True}}},
     ),
     "MoveToOrigin": Work(
@@ -73,7 +73,7 @@ TASKS = {
         },
     ),
     "CherryPick, d 128": Work(
-        *("cherry_pick", "CherryPick", 4096, 2048),
+        *("cherry_pick", "CherryPick", 6144, 2048),
         {"net": {"d_model": 128}, "optim": {"bs": 2048}, "ppo": {"vf_coef": 0.25}},
     ),
 }

@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 # Floats of activations, by `Encoder.load`. These fix how sums are grouped, so they must not depend
 # on the machine.
 _WORTH_SHARING = 1 << 19
-_CPU_CHUNK = 1 << 23
+_CPU_CHUNK = 1 << 24
 _MEMORY_CHUNK = {"cpu": 1 << 26, "cuda": 1 << 30, "mps": 1 << 27}
 
 
@@ -43,7 +43,9 @@ class Compute:
     def kernels(self) -> Kernels:
         """The kernels to use. The fused ones work in float32, which bf16 spares its widest rows."""
         kernels = kernels_for(self.device.type, fused=self.fused)
-        return kernels._replace(linear=plain.linear, gelu=plain.gelu) if self.bf16 else kernels
+        if not self.bf16:
+            return kernels
+        return Kernels(**vars(kernels) | {"linear": plain.linear, "gelu": plain.gelu})
 
     def autocast(self) -> AbstractContextManager[Any]:
         """A context in which matrix products have the chosen precision."""

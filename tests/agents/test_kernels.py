@@ -16,9 +16,11 @@ from agents.kernels.interface import (
     Activation,
     Attention,
     Embedding,
+    FeedForward,
     Linear,
     Norm,
     Pattern,
+    Projection,
     Terms,
     Tokens,
 )
@@ -125,6 +127,25 @@ def test_segments(backend, frames, padding):
         )
 
     assert_twins(results(backend[0].segments), results(PLAIN.segments))
+
+
+@pytest.mark.parametrize("width", [16, 24, 12])
+@given(rows=st.integers(0, 100), outputs=st.sampled_from([8, 16, 40, 7]))
+def test_dense_layers(width, rows, outputs):
+    torch.manual_seed(rows)
+    normed = torch.randn(rows, width) + 1, *torch.randn(2, width)
+
+    def layer(inputs, outputs):
+        return torch.randn(outputs, inputs) / 4, torch.randn(outputs)
+
+    cases = {
+        "project": Projection(*normed, *layer(width, outputs)),
+        "feed_forward": FeedForward(*normed, *layer(width, 4 * width), *layer(4 * width, width)),
+    }
+    for name, inputs in cases.items():
+        assert_twins(
+            *[with_gradients(getattr(k, name), inputs) for k in (kernels_for("cpu"), PLAIN)]
+        )
 
 
 def test_gelu_is_accurate_everywhere():

@@ -1,6 +1,7 @@
 """What the plain and the fused kernels take. N counts tokens, Q queries and P pairs."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor
@@ -83,7 +84,30 @@ class Activation(NamedTuple):
     x: Tensor  # [N, width]
 
 
-class Kernels(NamedTuple):
+class Projection(NamedTuple):
+    """The inputs of a layer norm and the linear layer after it."""
+
+    x: Tensor  # [N, d]
+    gain: Tensor
+    offset: Tensor
+    weight: Tensor  # [outputs, d]
+    bias: Tensor
+
+
+class FeedForward(NamedTuple):
+    """The inputs of a layer norm and the two linear layers after it."""
+
+    x: Tensor  # [N, d]
+    gain: Tensor
+    offset: Tensor
+    up: Tensor  # [4 d, d]
+    up_bias: Tensor
+    down: Tensor  # [d, 4 d]
+    down_bias: Tensor
+
+
+@dataclass(frozen=True)
+class Kernels:
     """One implementation of each operation. `plain` documents them."""
 
     attend: Callable[[Attention, Pattern], Tensor]
@@ -92,3 +116,13 @@ class Kernels(NamedTuple):
     layer_norm: Callable[[Norm], Tensor]
     gelu: Callable[[Activation], Tensor]
     segments: type[Segments] = Segments
+
+    def project(self, inputs: Projection) -> Tensor:
+        """[N, outputs]."""
+        normal = self.layer_norm(Norm(inputs.x, inputs.gain, inputs.offset))
+        return self.linear(Linear(normal, inputs.weight, inputs.bias))
+
+    def feed_forward(self, inputs: FeedForward) -> Tensor:
+        """[N, d], with GELU between the layers."""
+        hidden = self.gelu(Activation(self.project(Projection(*inputs[:5]))))
+        return self.linear(Linear(hidden, inputs.down, inputs.down_bias))

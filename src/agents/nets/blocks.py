@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from agents.kernels.interface import Activation, Attention, Linear, Norm, Pattern
+from agents.kernels.interface import Attention, FeedForward, Pattern, Projection
 from agents.nets.config import NetConfig
 from agents.nets.queries import Queries
 from agents.nets.relpos import GATES, RelativePositions
 from agents.segments import Segments
+
+Norm = tuple[Tensor, Tensor]  # the gain and offset of the layer norm that comes first
 
 
 class SelfAttention(nn.Module):
@@ -21,16 +23,25 @@ class SelfAttention(nn.Module):
         )
 
     def forward(
-        self, x: Tensor, queries: Queries, pattern: Pattern, relpos: RelativePositions | None
+        self,
+        x: Tensor,
+        asking: Tensor,
+        norm: Norm,
+        queries: Queries,
+        pattern: Pattern,
+        relpos: RelativePositions | None,
     ) -> Tensor:
-        """[N, d] to [Q, d]."""
+        """[N, d] to [Q, d]. `asking` holds the queries' own rows of `x`."""
         context, gate = queries.context, relpos.gate if relpos else None
         layers = [self.query] * queries.everyone + [self.key, self.value] + ([gate] if gate else [])
         weight = torch.cat([layer.weight for layer in layers])
         bias = torch.cat([layer.bias for layer in layers])
         sizes = [layer.out_features for layer in layers]
-        parts = list(context.kernels.linear(Linear(x, weight, bias)).split(sizes, 1))
-        query = parts.pop(0) if queries.everyone else context.linear(self.query, queries.of(x))
+        parts = list(context.kernels.project(Projection(x, *norm, weight, bias)).split(sizes, 1))
+        if not queries.everyone:
+            own = Projection(asking, *norm, self.query.weight, self.query.bias)
+            parts.insert(0, context.kernels.project(own))
+        query = parts.pop(0)
         inputs = Attention(query, *parts[:2])
         if relpos:
             gating = relpos.config.value_gate
@@ -52,10 +63,13 @@ class Pooling(nn.Module):
         self.input = nn.Linear(width, width)
         self.output = nn.Linear(2 * width if config.pooling == "meanmax" else width, width)
 
-    def forward(self, x: Tensor, queries: Queries) -> Tensor:
+    def forward(self, x: Tensor, _asking: Tensor, norm: Norm, queries: Queries) -> Tensor:
         """[N, d] to [Q, d]. Visible tokens get a summary of the visible ones alone."""
         context = queries.context
-        x, visible = context.linear(self.input, x).float(), context.frames.tokens.visible
+        x = context.kernels.project(
+            Projection(x, *norm, self.input.weight, self.input.bias)
+        ).float()
+        visible = context.frames.tokens.visible
 
         def summary(among: Tensor | None) -> Tensor:
             pooled = self.output(self._pool(x, among, context.tokens)).float()
@@ -87,11 +101,10 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, queries: Queries, *for_attention: object) -> Tensor:
         """[N, d] to [Q, d]."""
-        context, kernels = queries.context, queries.context.kernels
-        normal = kernels.layer_norm(Norm(x, self.mix_norm.weight, self.mix_norm.bias))
-        x = queries.of(x) + self.mix(normal, queries, *for_attention)
-        normal = kernels.layer_norm(Norm(x, self.mlp_norm.weight, self.mlp_norm.bias))
-        change = context.linear(
-            self.down, kernels.gelu(Activation(context.linear(self.up, normal)))
-        )
+        context, asking, norm = queries.context, queries.of(x), self.mix_norm
+        x = asking + self.mix(x, asking, (norm.weight, norm.bias), queries, *for_attention)
+        weights = [
+            w for layer in (self.mlp_norm, self.up, self.down) for w in (layer.weight, layer.bias)
+        ]
+        change = context.kernels.feed_forward(FeedForward(x, *weights))
         return torch.add(x, context.dropout(change, self.config.resid_pdrop))

@@ -20,7 +20,7 @@ def norm_forward(inputs: Norm) -> tuple[Tensor]:
     """Layer norm."""
     rows, width = inputs.x.shape
     output = torch.empty(rows, width)
-    launch(_norm_forward, simd.lanes(width), rows, *inputs, output)
+    launch(norm_rows, simd.lanes(width), rows, *inputs, output)
     return (output,)
 
 
@@ -28,7 +28,7 @@ def norm_backward(grad: Tensor, _saved: Inputs, inputs: Norm) -> Inputs:
     """A gradient for each input."""
     rows, width = grad.shape
     grads = torch.empty(rows, width), torch.zeros(width), torch.zeros(width)
-    launch(_norm_backward, simd.lanes(width), rows, *inputs[:2], grad, *grads)
+    launch(norm_rows_backward, simd.lanes(width), rows, *inputs[:2], grad, *grads)
     return grads
 
 
@@ -52,7 +52,7 @@ def gelu_forward(inputs: Activation) -> tuple[Tensor, ...]:
     x = inputs.x.contiguous()
     output, slope = torch.empty(x.shape), torch.empty(x.shape) if inputs.x.requires_grad else None
     width = math.gcd(x.shape[1], 16)
-    launch(_gelu, simd.lanes(width), x.numel() // width, x, output, slope)
+    launch(gelu_rows, simd.lanes(width), x.numel() // width, x, output, slope)
     return (output,) if slope is None else (output, slope)
 
 
@@ -81,7 +81,8 @@ def _standardise_backward(grad: Tile, normal: Tile, factor: Tile, width: Lanes) 
 
 
 @unchecked_jit
-def _norm_forward(width: Lanes, rows: int, x: Rows, gain: Rows, offset: Rows, y: Rows) -> None:
+def norm_rows(width: Lanes, rows: int, x: Rows, gain: Rows, offset: Rows, y: Rows) -> None:
+    """Layer norm."""
     like = simd.zeros(ONE, width)
     for i in range(rows):
         normal, _ = _standardise(load(x, i, like), width)
@@ -89,9 +90,10 @@ def _norm_forward(width: Lanes, rows: int, x: Rows, gain: Rows, offset: Rows, y:
 
 
 @unchecked_jit
-def _norm_backward(
+def norm_rows_backward(
     width: Lanes, rows: int, x: Rows, gain: Rows, dy: Rows, dx: Rows, d_gain: Rows, d_offset: Rows
 ) -> None:
+    """Sets `dx`, and adds to the other two gradients."""
     like = simd.zeros(ONE, width)
     for i in range(rows):
         normal, factor = _standardise(load(x, i, like), width)
@@ -147,7 +149,7 @@ def _embed_backward(
 
 
 @unchecked_jit
-def _gelu(width: Lanes, tiles: int, inputs: Rows, output: Rows, slope: Rows | None) -> None:
+def gelu_rows(width: Lanes, tiles: int, inputs: Rows, output: Rows, slope: Rows | None) -> None:
     """x Phi(x), where Phi is Abramowitz and Stegun's 26.2.17, to 7.5e-8."""
     like = simd.zeros(ONE, width)
     for i in range(tiles):
