@@ -45,7 +45,8 @@ class Compute:
         kernels = kernels_for(self.device.type, fused=self.fused)
         if not self.bf16:
             return kernels
-        return Kernels(**vars(kernels) | {"linear": plain.linear, "gelu": plain.gelu})
+        attend, embed, norm = kernels.attend, kernels.embed, kernels.layer_norm
+        return Kernels(attend, embed, plain.linear, norm, plain.gelu, kernels.segments)
 
     def autocast(self) -> AbstractContextManager[Any]:
         """A context in which matrix products have the chosen precision."""

@@ -12,15 +12,15 @@ class OptimConfig:
     """How gradients become steps."""
 
     kind: str = "adamw"  # or muon, which takes over the blocks' matrices
-    lr: float = 0.001
+    lr: float = 0.001  # AdamW's learning rate
     muon_lr: float = 0.01  # for the matrices that Muon trains
-    weight_decay: float = 0.0
+    weight_decay: float = 0.0  # decoupled, on all parameters
     anneal_lr: bool = True  # linearly to 0 over the run
     lr_warmup_steps: int | None = None  # frames over which the rate first rises from 0
     bs: int = 1024  # frames a step; a rollout is cut into near-equal batches of at most this
     micro_bs: int | None = None  # most frames in one pass; changes only rounding
     update_epochs: int = 3  # passes over each rollout
-    max_grad_norm: float = 2.0
+    max_grad_norm: float = 2.0  # a longer gradient is scaled down to this
 
     def __post_init__(self) -> None:
         require_among(("adamw", "muon"), kind=self.kind)
@@ -42,7 +42,7 @@ class OptimConfig:
 class RolloutConfig:
     """How experience is collected."""
 
-    num_envs: int = 128
+    num_envs: int = 128  # copies of the env
     steps: int = 16  # per env between updates
     groups: int | Auto = "auto"  # slices of the envs that cores play at the same time
 

@@ -8,6 +8,7 @@ import yaml
 from envs.errors import ConfigError
 from envs.registry import BUILT_IN, default_kwargs, make_env
 from experiments import load_config
+from experiments.config import reference
 from experiments.config.schema import TrainConfig
 
 CONF = Path(str(files("experiments.conf")))
@@ -139,3 +140,8 @@ def test_a_saved_config_is_plain_data_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "config.yaml").write_text(text, encoding, newline="\r\n")
     assert load_config(tmp_path) == config
     assert load_config(tmp_path / "config.yaml", ["seed=7"]).seed == 7
+
+
+def test_the_manual_lists_every_key_with_its_default_and_meaning():
+    assert (Path(__file__).parents[2] / "docs/config.md").read_text().endswith(reference.table())
+    assert "|  |" not in reference.table()

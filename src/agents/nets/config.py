@@ -21,7 +21,7 @@ class RelposConfig:
     """Lets attention see where each key lies from each query."""
 
     extent: list[int]  # grid: reach per axis; else [angles], [distances] or [angles, distances]
-    position_features: list[str]
+    position_features: list[str]  # the features that hold a position
     scale: float = 1.0  # the size of a cell, or the width of a distance bucket
     radial: bool = False  # buckets by angle from the query's heading
     distance: bool = False  # buckets by distance
@@ -83,7 +83,7 @@ class TranslationConfig:
     """Shows positions as seen from one entity."""
 
     reference_entity: str  # each frame has exactly one
-    position_features: list[str]
+    position_features: list[str]  # the features that hold a position
     rotation_vec_features: list[str] | None = None  # the reference's heading, as a vector
     rotation_angle_feature: str | None = None  # the reference's heading, in radians
     add_dist_feature: bool = False  # also show each entity's distance
@@ -102,9 +102,9 @@ class TranslationConfig:
 class NetConfig:
     """A transformer over the entities of a frame."""
 
-    kind: str = "roguenet"
+    kind: str = "roguenet"  # the encoder
     d_model: int = 32  # the width of a token
-    n_layer: int = 2
+    n_layer: int = 2  # blocks; 0 leaves only the embedding
     n_head: int = 2  # divides d_model
     d_qk: int = 16  # the width of select-entity queries and keys
     pooling: str | None = None  # mean, max or meanmax in place of attention
@@ -112,8 +112,8 @@ class NetConfig:
     embd_pdrop: float = 0.0  # dropout after the embedding
     resid_pdrop: float = 0.0  # on what each block adds
     attn_pdrop: float = 0.0  # on attention's probabilities
-    relpos_encoding: RelposConfig | None = None
-    translation: TranslationConfig | None = None
+    relpos_encoding: RelposConfig | None = None  # relative positions in attention
+    translation: TranslationConfig | None = None  # positions as one entity sees them
     upstream_quirks: bool = False  # repeat the faults that rogue-net's weights were trained with
 
     def __post_init__(self) -> None:

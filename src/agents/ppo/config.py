@@ -10,15 +10,15 @@ from envs.errors import require_positive, require_within
 class PPOConfig:
     """The estimator and the loss."""
 
-    gamma: float = 0.99
+    gamma: float = 0.99  # the discount
     gae: bool = True  # false uses whole bootstrapped returns
-    gae_lambda: float = 0.95
+    gae_lambda: float = 0.95  # 0 trusts the value after one step, and 1 never
     scale_returns: bool = False  # divide rewards by the running deviation of the return
     norm_adv: bool = True  # standardise advantages over each batch
-    clip_coef: float = 0.2
+    clip_coef: float = 0.2  # how far a probability ratio may usefully move from 1
     clip_vloss: bool = True  # also clip the value's change by clip_coef
-    vf_coef: float = 0.5
-    ent_coef: float = 0.1
+    vf_coef: float = 0.5  # the value loss's weight
+    ent_coef: float = 0.1  # the entropy bonus's weight
     anneal_entropy: bool = True  # linearly to 0 over the run
     target_kl: float | None = None  # a batch that finds the policy further off ends the update
 

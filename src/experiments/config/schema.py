@@ -18,7 +18,7 @@ VERSION = 1
 class EnvConfig:
     """Which env to play."""
 
-    id: str = "snake"
+    id: str = "snake"  # the name of a built-in env
     kwargs: dict[str, Any] = field(default_factory=dict)  # for the env's constructor
     validate: bool = True  # check the shapes and masks of every training frame
 
@@ -37,7 +37,7 @@ class EnvConfig:
 class EvalConfig:
     """Scores on fresh episodes, now and then and at the end. They never change training."""
 
-    episodes: int = 100
+    episodes: int = 100  # whole ones, each time
     steps: int = 100_000  # cuts an episode short, which is reported
     interval: int | None = 500_000  # frames between evaluations; null for the final one alone
     run_on_first_step: bool = False  # also score the untrained policy
@@ -70,8 +70,8 @@ class TrainConfig:
 
     version: int = VERSION  # of this format
     name: str = "run"  # part of the run folder's name
-    seed: int = 1
-    algo: str = "ppo"
+    seed: int = 1  # decides weights, envs and draws
+    algo: str = "ppo"  # the learner
     total_timesteps: int = 1_000_000  # frames, rounded down to whole rollouts
     max_train_time: float | None = None  # seconds without evaluation; schedules follow it too
     data_dir: str = "."  # run folders go under its outputs/
