@@ -63,7 +63,7 @@ def evaluate(request: Request) -> None:
     require(saved or "id" in request.env, "this checkpoint names no env: add env.id=")
     trained_on = build(EnvConfig, saved or {}, "the checkpoint's env")
     env = build(EnvConfig, trained_on.changed(request.env), "env")
-    device, threads = hardware.choose_device(config.device), min(hardware.available_cores(), 2)
+    device, threads = hardware.choose_device(config.device), min(hardware.cores(), 2)
     with hardware.computing(config, device, threads) as compute:
         evaluator = Evaluator(settings, env, checkpoint.load_policy(folder, compute), compute)
         with on_all_cores(compute, evaluator) as (evaluator,):

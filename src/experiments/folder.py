@@ -95,12 +95,15 @@ class RunFolder:
 def claim(path: Path, *, resume: bool) -> Iterator[RunFolder]:
     """Take a folder for a run. A run never overwrites another, finished or not."""
     path.mkdir(parents=True, exist_ok=True)
-    if not resume and (path / CONFIG_FILE).exists():
+    if not resume and ((path / CONFIG_FILE).exists() or latest_checkpoint(path)):
         raise ConfigError(f"{path} already holds a run: choose another folder, or resume={path}")
     if resume and (path / INDEX_FILE).exists():
         raise ConfigError(
             f"{path} is a checkpoint, not a run folder: use init_from= to start from it"
         )
+    if resume and not (path / "checkpoints").is_dir():
+        raise ConfigError(f"{path} has lost its checkpoints: use config= to run it anew")
+    (path / "checkpoints").mkdir(exist_ok=True)
     with (path / METRICS_FILE).open("a", buffering=1, encoding="utf-8") as metrics:
         try:
             fcntl.lockf(metrics, fcntl.LOCK_EX | fcntl.LOCK_NB)

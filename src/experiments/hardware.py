@@ -29,7 +29,7 @@ def choose_device(name: str, *, cuda: bool = True) -> torch.device:
     return device
 
 
-def available_cores() -> int:
+def cores() -> int:
     """The physical cores that this process may use, given OMP_NUM_THREADS and any container."""
     limits = [torch.get_num_threads()]
     if hasattr(os, "sched_getaffinity"):

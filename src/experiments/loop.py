@@ -25,7 +25,7 @@ class Progress:
     scores: dict[str, float] = field(default_factory=dict)  # of the weights as they now are
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Loop:
     """Runs a learner to the end of its budget."""
 
@@ -68,9 +68,8 @@ class Loop:
         metrics |= {"frames_per_second": (steps - before) / seconds, **own}
 
         def is_due(interval: int | None) -> bool:
-            return not self._remaining() or bool(
-                interval and steps // interval > before // interval
-            )
+            passed_one = interval is not None and steps // interval > before // interval
+            return passed_one or not self._remaining()
 
         if self.evaluator and is_due(self.evaluator.config.interval):
             self.progress.unscored = metrics

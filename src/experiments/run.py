@@ -9,20 +9,16 @@ from typing import Any, NamedTuple
 import torch
 
 from agents.compute import Compute
+from agents.kernels.plain import PLAIN
 from agents.learner import LearnedPolicy, Learner, Metrics
-from agents.nets.actor_critic import ActorCritic
-from agents.ppo.learner import PPO
-from agents.ppo.rollout import Collector, choose_groups
+from agents.ppo.rollout import choose_groups
 from agents.replicas import on_all_cores
-from envs.errors import UserError, require
+from envs.errors import UserError
 from envs.registry import default_kwargs, make_env
 from envs.settings import build
-from envs.spaces import SelectEntity
 from envs.vector import VecEnv
 from experiments import hardware, provenance
 from experiments.checkpoint import (
-    load_policy,
-    load_weights,
     read_facts,
     restore,
 )
@@ -34,11 +30,11 @@ from experiments.folder import (
     SUMMARY_FILE,
     claim,
     default_folder,
-    find_checkpoint,
     latest_checkpoint,
     write_json,
     write_yaml,
 )
+from experiments.learners import make_learner
 from experiments.loop import Listener, Loop, Progress
 
 
@@ -65,56 +61,19 @@ def fit(
     config = build(TrainConfig, asdict(config))  # a checked copy, to record choices in
     path = config.resume or folder or default_folder(config.data_dir, config.env.id, config.name)
     env = make_env(config.env.id, config.env.kwargs, config.rollout.num_envs)
-    device, cores = (
-        hardware.choose_device(config.device, cuda=config.cuda),
-        hardware.available_cores(),
-    )
-    threads = _settle(config, env, device, cores)
+    listeners: list[Listener] = [lambda metrics, _: on_update(metrics)] if on_update else []
+    if config.cuda_empty_cache:
+        listeners.append(lambda *_: torch.cuda.empty_cache())
     try:
-        with hardware.computing(config, device, threads) as compute, Display() as display:
-            listeners: list[Listener] = [display.update]
-            if on_update:
-                listeners.append(lambda metrics, _: on_update(metrics))
-            if config.cuda_empty_cache:
-                listeners.append(lambda *_: torch.cuda.empty_cache())
-            found = f"{hardware.describe_device(device)}, {cores} cores"
-            return _train(config, Path(path).expanduser(), env, compute, display, listeners, found)
+        device, cores = hardware.choose_device(config.device, cuda=config.cuda), hardware.cores()
+        with hardware.computing(config, device, _settle(config, env, device, cores)) as compute:
+            return _train(config, Path(path).expanduser(), env, compute, listeners, cores)
     except torch.OutOfMemoryError:
         size = config.optim.micro_bs or config.optim.bs
         mend = f"set optim.micro_bs below {size}, or lower rollout.num_envs or rollout.steps"
         raise UserError(f"{device} ran out of memory: {mend}") from None
     finally:
         env.close()
-
-
-def make_learner(config: TrainConfig, env: VecEnv, compute: Compute) -> PPO:
-    """The learner of a config, with the weights that it is to start from."""
-    selects = any(isinstance(space, SelectEntity) for space in env.spaces.actions.values())
-    require(
-        selects or config.net.d_qk == type(config.net).d_qk,
-        "net.d_qk has no effect here, as the env has no select-entity action: leave it out",
-    )
-    network = ActorCritic(env.spaces, config.net, config.vf_net, config.seed)
-    collector = Collector(
-        env, network, config.rollout, compute, seed=config.seed, validate=config.env.validate
-    )
-    learner = PPO(
-        config.ppo, config.optim, collector, total_steps=config.total_timesteps, seed=config.seed
-    )
-    if config.init_from and not (config.resume and latest_checkpoint(Path(config.resume))):
-        matches = load_policy(config.init_from).spaces.matches(env.spaces)
-        trained_on = (read_facts(find_checkpoint(config.init_from)).get("env") or {}).get("id")
-        mend = (
-            f"name its env, as in env={trained_on}, and its kwargs"
-            if trained_on
-            else "name its env"
-        )
-        require(
-            matches,
-            f"{config.init_from} has other entities or actions than {config.env.id}: {mend}",
-        )
-        load_weights(learner.policy, find_checkpoint(config.init_from))
-    return learner
 
 
 def _settle(config: TrainConfig, env: VecEnv, device: torch.device, cores: int) -> int:
@@ -133,56 +92,38 @@ def _train(
     path: Path,
     env: VecEnv,
     compute: Compute,
-    display: Display,
     listeners: list[Listener],
-    found: str,
+    cores: int,
 ) -> Run:
-    learner: Learner = make_learner(config, env, compute)
+    learner = make_learner(config, env, compute)
     evaluator = Evaluator(config.eval, config.env, learner.policy, compute) if config.eval else None
-    progress = Progress()
-    with claim(path, resume=bool(config.resume)) as folder:
-        if config.resume and (checkpoint := latest_checkpoint(path)):
+    with claim(path, resume=bool(config.resume)) as folder, Display() as display:
+        progress = Progress()
+        if checkpoint := latest_checkpoint(path):  # a run that died before its first begins again
             progress = build(Progress, read_facts(checkpoint)["progress"])
             restore(learner, checkpoint)
-        elif config.resume:  # a run that died before its first checkpoint begins again
-            is_lost = not (path / "checkpoints").is_dir()
-            require(not is_lost, f"{path} has lost its checkpoints: use config= to run it anew")
-        (path / "checkpoints").mkdir(exist_ok=True)
         folder.rewind(progress.logged_bytes)
         write_yaml(path / CONFIG_FILE, asdict(config) | {"resume": None})
-        display.facts(
-            f"Ennead: {config.algo} on {config.env.id}", _banner(config, learner, found, path)
-        )
+        banner = {"hardware": f"{hardware.describe_device(compute.device)}, {cores} core(s)"}
+        banner |= _describe(config, compute, learner) | {"folder": str(path)}
+        display.facts(f"Ennead: {config.algo} on {config.env.id}", banner)
+        listeners = [display.update, *listeners]
         with on_all_cores(compute, learner, evaluator) as (learner, evaluator):
-            figures = Loop(
-                config=config,
-                learner=learner,
-                evaluator=evaluator,
-                folder=folder,
-                progress=progress,
-                listeners=listeners,
-            ).run()
-        summary = figures | {
-            "versions": provenance.versions(),
-            "git_commit": provenance.git_commit(),
-        }
-        write_json(path / SUMMARY_FILE, summary)
-    display.facts(
-        "Done", {name: number(value) for name, value in figures.items()} | {"folder": path}
-    )
-    return Run(path, summary, learner.policy)
+            figures = Loop(config, learner, evaluator, folder, progress, listeners).run()
+        origin = {"versions": provenance.versions(), "git_commit": provenance.git_commit()}
+        write_json(path / SUMMARY_FILE, figures | origin)
+        shown = {name: number(value) for name, value in figures.items()}
+        display.facts("Done", shown | {"folder": str(path)})
+    return Run(path, figures | origin, learner.policy)
 
 
-def _banner(config: TrainConfig, learner: Learner, found: str, path: Path) -> dict[str, object]:
-    kernels = "fused" if config.fused_kernels and config.device != "mps" else "plain"
+def _describe(config: TrainConfig, compute: Compute, learner: Learner) -> dict[str, str]:
+    kernels = "plain" if compute.kernels.attend is PLAIN.attend else "fused"
     using = [config.device, f"{config.threads} thread(s)", config.precision, f"{kernels} kernels"]
-    using += ["CUDA graphs"] * (config.cuda_graphs and config.device.startswith("cuda"))
     limit = f" or {config.max_train_time:g} s" if config.max_train_time else ""
     return {
-        "hardware": found,
-        "using": ", ".join(using),
+        "using": ", ".join(using + ["CUDA graphs"] * compute.graphs),
         **learner.describe(),
         "budget": f"{learner.total_steps:,} frames{limit}, seed {config.seed}",
         **({"resumed at": f"{learner.steps:,} frames"} if config.resume else {}),
-        "folder": path,
     }

@@ -1,15 +1,28 @@
 """The layers of RogueNet."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
-from agents.kernels.interface import Attention, FeedForward, Pattern, Projection
+from agents.kernels.interface import Attention, FeedForward, Kernels, Pattern, Projection
 from agents.nets.config import NetConfig
 from agents.nets.queries import Queries
-from agents.nets.relpos import GATES, RelativePositions
+from agents.nets.relpos import RelativePositions
+from agents.ragged import concatenate
 from agents.segments import Segments
 
-Norm = tuple[Tensor, Tensor]  # the gain and offset of the layer norm that comes first
+Project = Callable[..., tuple[Tensor, ...]]  # (rows, *layers): each layer of the normalised rows
+
+
+class Stage(NamedTuple):
+    """What the blocks that have the same queries share."""
+
+    queries: Queries
+    pattern: Pattern | None = None  # for attention
+    relpos: RelativePositions | None = None
 
 
 class SelfAttention(nn.Module):
@@ -22,36 +35,23 @@ class SelfAttention(nn.Module):
             nn.Linear(config.d_model, config.d_model) for _ in range(4)
         )
 
-    def forward(
-        self,
-        x: Tensor,
-        asking: Tensor,
-        norm: Norm,
-        queries: Queries,
-        pattern: Pattern,
-        relpos: RelativePositions | None,
-    ) -> Tensor:
+    def forward(self, x: Tensor, asking: Tensor, project: Project, stage: Stage) -> Tensor:
         """[N, d] to [Q, d]. `asking` holds the queries' own rows of `x`."""
-        context, gate = queries.context, relpos.gate if relpos else None
-        layers = [self.query] * queries.everyone + [self.key, self.value] + ([gate] if gate else [])
-        weight = torch.cat([layer.weight for layer in layers])
-        bias = torch.cat([layer.bias for layer in layers])
-        sizes = [layer.out_features for layer in layers]
-        parts = list(context.kernels.project(Projection(x, *norm, weight, bias)).split(sizes, 1))
-        if not queries.everyone:
-            own = Projection(asking, *norm, self.query.weight, self.query.bias)
-            parts.insert(0, context.kernels.project(own))
-        query = parts.pop(0)
-        inputs = Attention(query, *parts[:2])
-        if relpos:
-            gating = relpos.config.value_gate
-            gates = GATES[gating](parts[2]) if gating else None
-            inputs = Attention(query, parts[0], parts[1], relpos.keys, relpos.values, gates)
+        queries, pattern, relpos = stage
+        assert pattern is not None
+        context, config = queries.context, self.config
+        layers = [self.key, self.value] + ([relpos.gate] if relpos and relpos.gate else [])
+        if queries.everyone:
+            query, key, value, *gate = project(x, self.query, *layers)
+        else:
+            key, value, *gate = project(x, *layers)
+            (query,) = project(asking, self.query)
+        inputs = Attention(query, key, value, *(relpos.tables(*gate) if relpos else ()))
         keep = context.dropout.factors(
-            self.config.attn_pdrop, pattern.pairs.by_query.size, pattern.heads
+            config.attn_pdrop, pattern.pairs.by_query.size, pattern.heads
         )
         y = context.kernels.attend(inputs, pattern._replace(keep=keep))
-        return context.dropout(context.linear(self.output, y), self.config.resid_pdrop)
+        return context.dropout(context.linear(self.output, y), config.resid_pdrop)
 
 
 class Pooling(nn.Module):
@@ -63,13 +63,10 @@ class Pooling(nn.Module):
         self.input = nn.Linear(width, width)
         self.output = nn.Linear(2 * width if config.pooling == "meanmax" else width, width)
 
-    def forward(self, x: Tensor, _asking: Tensor, norm: Norm, queries: Queries) -> Tensor:
+    def forward(self, x: Tensor, _asking: Tensor, project: Project, stage: Stage) -> Tensor:
         """[N, d] to [Q, d]. Visible tokens get a summary of the visible ones alone."""
-        context = queries.context
-        x = context.kernels.project(
-            Projection(x, *norm, self.input.weight, self.input.bias)
-        ).float()
-        visible = context.frames.tokens.visible
+        queries, context = stage.queries, stage.queries.context
+        x, visible = project(x, self.input)[0].float(), context.frames.tokens.visible
 
         def summary(among: Tensor | None) -> Tensor:
             pooled = self.output(self._pool(x, among, context.tokens)).float()
@@ -99,12 +96,17 @@ class Block(nn.Module):
         self.mix = Pooling(config) if config.pooling else SelfAttention(config)
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(self, x: Tensor, queries: Queries, *for_attention: object) -> Tensor:
+    def forward(self, x: Tensor, stage: Stage) -> Tensor:
         """[N, d] to [Q, d]."""
-        context, asking, norm = queries.context, queries.of(x), self.mix_norm
-        x = asking + self.mix(x, asking, (norm.weight, norm.bias), queries, *for_attention)
-        weights = [
-            w for layer in (self.mlp_norm, self.up, self.down) for w in (layer.weight, layer.bias)
-        ]
+        context, asking = stage.queries.context, stage.queries.of(x)
+        x = asking + self.mix(x, asking, partial(self._project, context.kernels), stage)
+        layers = (self.mlp_norm, self.up, self.down)
+        weights = [weight for layer in layers for weight in (layer.weight, layer.bias)]
         change = context.kernels.feed_forward(FeedForward(x, *weights))
         return torch.add(x, context.dropout(change, self.config.resid_pdrop))
+
+    def _project(self, kernels: Kernels, x: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
+        """Several layers run as one, so that the rows are read and normalised once."""
+        weight, bias = concatenate([(layer.weight, layer.bias) for layer in layers])
+        y = kernels.project(Projection(x, self.mix_norm.weight, self.mix_norm.bias, weight, bias))
+        return y.split([layer.out_features for layer in layers], 1) if layers[1:] else (y,)

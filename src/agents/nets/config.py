@@ -8,12 +8,15 @@ from envs.errors import require, require_among, require_within
 MAX_BUCKETS = 100_000
 
 
-def _check_rotation(vector: list[str] | None, angle: str | None) -> None:
+def heading_features(config: "RelposConfig | TranslationConfig") -> list[str] | None:
+    """The two features of a vector, the one of an angle, or None for no heading."""
+    vector, angle = config.rotation_vec_features, config.rotation_angle_feature
     require(
         vector is None or angle is None,
         "rotation_vec_features and rotation_angle_feature exclude each other: set one to null",
     )
     require(vector is None or len(vector) == 2, "rotation_vec_features must name two features")
+    return [angle] if angle else vector
 
 
 @dataclass(kw_only=True)
@@ -58,10 +61,8 @@ class RelposConfig:
         require(self.buckets <= MAX_BUCKETS, f"extent gives over {MAX_BUCKETS:,} buckets")
         require_within(1e-9, 1e9, scale=self.scale)
         require_among(("linear", "relu", "gelu", "sigmoid"), value_gate=self.value_gate)
-        _check_rotation(self.rotation_vec_features, self.rotation_angle_feature)
-        has_heading = bool(self.rotation_vec_features or self.rotation_angle_feature)
         require(
-            self.radial == has_heading,
+            self.radial == bool(heading_features(self)),
             "radial=true goes together with rotation_vec_features or rotation_angle_feature",
         )
         require(
@@ -90,10 +91,8 @@ class TranslationConfig:
 
     def __post_init__(self) -> None:
         require(self.position_features, "position_features must name a feature")
-        _check_rotation(self.rotation_vec_features, self.rotation_angle_feature)
         require(
-            not (self.rotation_vec_features or self.rotation_angle_feature)
-            or len(self.position_features) == 2,
+            not heading_features(self) or len(self.position_features) == 2,
             "position_features must name two features for a rotation",
         )
 

@@ -9,12 +9,12 @@ from torch.nn import functional as F
 from agents.frames import GLOBAL_TYPE
 from agents.kernels.interface import FEATURE_CLIP, Terms
 from agents.nets import buckets
-from agents.nets.config import NetConfig, RelposConfig
+from agents.nets.config import NetConfig, RelposConfig, heading_features
 from agents.nets.features import FeatureReader, Types, check_types
 from agents.nets.normaliser import Normaliser
 from agents.nets.queries import Queries
 
-GATES: dict[str, Callable[[Tensor], Tensor]] = {
+_GATES: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda x: x,
     "relu": F.relu,
     "gelu": F.gelu,
@@ -36,8 +36,7 @@ class RelativePositions(nn.Module):
         self.position = FeatureReader(types, config.position_features, setting, required)
         placed = self.position.has & torch.tensor([t not in config.exclude_entities for t in types])
         self.register_buffer("placed", None if placed.all() else placed, persistent=False)
-        angle = config.rotation_angle_feature
-        heading = config.rotation_vec_features or ([angle] if angle else None)
+        heading = heading_features(config)
         self.heading = heading and FeatureReader(types, heading, "relpos_encoding's rotation")
 
         head, inputs = net.d_model // net.n_head, len(config.position_features) + 1
@@ -53,6 +52,12 @@ class RelativePositions(nn.Module):
         self.keys = table(config.buckets, 0.05, projects=config.key_relpos_projection)
         self.values = table(self.value_rows, 0.2, projects=config.value_relpos_projection)
         self.gate = nn.Linear(net.d_model, head) if config.value_gate else None
+
+    def tables(self, gate: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The last three fields of `Attention`, given the output of the layer `self.gate`."""
+        if gate is not None and self.config.value_gate:
+            gate = _GATES[self.config.value_gate](gate)
+        return self.keys, self.values, gate
 
     def terms(self, features: Tensor, kinds: Tensor, queries: Queries) -> tuple[Terms, Terms]:
         """Each pair's rows of the key table and of the value table."""
@@ -81,9 +86,8 @@ class RelativePositions(nn.Module):
             return keys, keys
         if config.per_entity_values:
             rows = [row.add(key_kind, alpha=config.buckets) for row in rows]
-        return keys, assemble(
-            rows, self.values, self.value_rows if config.value_relpos_projection else None
-        )
+        first = self.value_rows if config.value_relpos_projection else None
+        return keys, assemble(rows, self.values, first)
 
     def measure(
         self, features: Tensor, kinds: Tensor, queries: Queries
@@ -115,19 +119,15 @@ class RelativePositions(nn.Module):
         if config.is_grid:
             cells = offsets if shrink == 1 else [offset * shrink for offset in offsets]
             return buckets.grid(cells, config.extent, round_last=self.quirks)
-        parts = []
-        if self.heading:
-            heading = self.heading(features, kinds).unbind(1)
-            facing = torch.atan2(heading[1], heading[0]) if len(heading) == 2 else heading[0]
-            angle = torch.atan2(offsets[1], offsets[0]) - queries.by_pair(facing)
-            parts.append(
-                buckets.radial(angle, config.extent[0], blend=blend, skip_on_edge=self.quirks)
-            )
         if config.distance:
-            parts.append(buckets.rings(_length(offsets) * shrink, config.extent[-1], blend=blend))
-        return (
-            parts[0] if len(parts) == 1 else buckets.product(parts[0], parts[1], config.extent[0])
-        )
+            rings = buckets.rings(_length(offsets) * shrink, config.extent[-1], blend=blend)
+        if not self.heading:
+            return rings
+        heading = self.heading(features, kinds).unbind(1)
+        facing = torch.atan2(heading[1], heading[0]) if len(heading) == 2 else heading[0]
+        angle = torch.atan2(offsets[1], offsets[0]) - queries.by_pair(facing)
+        sectors = buckets.radial(angle, config.extent[0], blend=blend, skip_on_edge=self.quirks)
+        return buckets.product(sectors, rings, config.extent[0]) if config.distance else sectors
 
     def _projection_inputs(
         self, offsets: list[Tensor], kinds: Tensor, queries: Queries
@@ -135,15 +135,9 @@ class RelativePositions(nn.Module):
         """The standardised offsets and distance, and a 1 for the bias."""
         if self.normaliser is None:
             return []
-        raw = zip(
-            [*offsets, _length(offsets)],
-            self.normaliser.mean[0],
-            self.normaliser.scale[0],
-            strict=True,
-        )
-        inputs = [
-            ((x - mean) * scale).clamp_(-FEATURE_CLIP, FEATURE_CLIP) for x, mean, scale in raw
-        ]
+        mean, scale = self.normaliser.mean[0], self.normaliser.scale[0]
+        inputs = [(x - mean[i]) * scale[i] for i, x in enumerate([*offsets, _length(offsets)])]
+        inputs = [x.clamp_(-FEATURE_CLIP, FEATURE_CLIP) for x in inputs]
         inputs.append(torch.ones_like(inputs[0]))
         if self.quirks and self.config.per_entity_projections:  # only the first type's queries
             return [x * queries.by_pair(kinds == 0) for x in inputs]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from agents.frames import Frames, token_features
 from agents.kernels.interface import Embedding, Pattern, Tokens
-from agents.nets.blocks import Block
+from agents.nets.blocks import Block, Stage
 from agents.nets.config import NetConfig
 from agents.nets.encoder import Context, Encoder, Encoding
 from agents.nets.normaliser import Normaliser
@@ -54,10 +54,10 @@ class RogueNet(Encoder):
         x = context.kernels.embed(Embedding(**self.embedding), tokens)
         x = context.dropout(x, self.config.embd_pdrop)
 
-        arguments = {who: self._arguments(who, context, placed) for who in set(self._askers)}
+        stages = {who: self._stage(who, context, placed) for who in dict.fromkeys(self._askers)}
         for block, who in zip(self.blocks, self._askers, strict=True):
-            x = block(x, *arguments[who])
-        rows = x if "read" in arguments else context.at_read(x)
+            x = block(x, stages[who])
+        rows = x if "read" in stages else context.at_read(x)
         if self.config.readout == "actors":
             return Encoding(rows, context.read.mean(rows))
         return Encoding(rows, context.tokens.mean(x))
@@ -68,6 +68,7 @@ class RogueNet(Encoder):
         counts = {"tokens": frames.tokens.counts, "read": frames.read.counts}
         if (most := counts["tokens"].max()) > MAX_TOKENS:
             raise EnvError(f"a frame has {most:,} entities, and the limit is {MAX_TOKENS:,}")
+        # A token takes 4 rows in each block that reads it, and 18 more where it is a query.
         rows = counts["tokens"] * (1 + 4 * len(self.blocks)) + 1
         load: np.ndarray = (rows + 18 * sum(counts[who] for who in self._askers)) * self.width
         for who in self.queries:
@@ -99,21 +100,17 @@ class RogueNet(Encoder):
         translated = self.translation(features, kinds, context.tokens)
         return translated, translated if self.config.upstream_quirks else features
 
-    def _arguments(self, who: str, context: Context, features: Tensor) -> tuple[object, ...]:
-        """What the blocks with the same queries share."""
+    def _stage(self, who: str, context: Context, features: Tensor) -> Stage:
         queries = Queries(who, context)
         if self.config.pooling:
-            return (queries,)
+            return Stage(queries)
         _, _, kinds, visible = context.frames.tokens
         keys, values = self.relpos.terms(features, kinds, queries) if self.relpos else (None, None)
         allowed = None
         if visible is not None:  # hidden queries see everything
             allowed = queries.pairs.of_key(visible) | ~queries.by_pair(visible)
-        return (
-            queries,
-            Pattern(self.config.n_head, queries.pairs, keys, values, allowed),
-            self.relpos,
-        )
+        pattern = Pattern(self.config.n_head, queries.pairs, keys, values, allowed)
+        return Stage(queries, pattern, self.relpos)
 
 
 def _embedding(used: Tensor, width: int) -> nn.ParameterDict:

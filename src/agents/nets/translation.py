@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.frames import TokenRows
-from agents.nets.config import TranslationConfig
+from agents.nets.config import TranslationConfig, heading_features
 from agents.nets.features import FeatureReader, Types, check_types
 from agents.segments import Segments
 from envs.errors import EnvError
@@ -22,8 +22,7 @@ class Translation(nn.Module):
         self.position = FeatureReader(
             types, config.position_features, "translation.position_features", reference
         )
-        angle = config.rotation_angle_feature
-        heading = config.rotation_vec_features or ([angle] if angle else None)
+        heading = heading_features(config)
         self.heading = heading and FeatureReader(
             types, heading, "translation's rotation", reference
         )

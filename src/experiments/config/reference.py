@@ -1,4 +1,4 @@
-"""Prints the table of keys in docs/config.md, from the schema and the comments beside its fields."""
+"""Prints the table of keys in docs/config.md, from the schema and the comments on its fields."""
 
 import inspect
 import json
