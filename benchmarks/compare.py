@@ -33,23 +33,20 @@ def enn_trainer(python: str, work: Work, threads: int, *overrides: str) -> Resul
 
 def same_work(python: str, work: Work, seeds: list[int]) -> list[tuple[Result, Result]]:
     """Our run and the peer's for each seed. Its threads, processes and micro_bs are tuned first."""
-    trial = f"total_timesteps={work.trial_frames}"
 
-    def fastest(*settings: tuple[Any, ...]) -> tuple[Any, ...]:
-        return max(settings, key=rate_of)
+    @cache
+    def theirs(setting: tuple[Any, ...], seed: int, frames: int) -> Result:
+        return enn_trainer(python, work, *setting, f"seed={seed}", f"total_timesteps={frames}")
 
-    rate_of = cache(lambda setting: enn_trainer(python, work, *setting, trial).rate)
-    best = fastest(*[(2, f"rollout.processes={count}") for count in (1, 2)])
-    best = fastest(best, (*best, "optim.micro_bs=256"))
-    best = fastest(best, (1, *best[1:]))
-    ours(*work.overrides(), trial)  # fills Numba's cache
-    results = []
-    for seed in seeds:
-        shared = f"seed={seed}", f"total_timesteps={work.frames}"
-        results.append(
-            (ours(*work.overrides(), *shared), enn_trainer(python, work, *best, *shared))
-        )
-    return results
+    def fastest(frames: int, *settings: tuple[Any, ...]) -> tuple[Any, ...]:
+        return max(settings, key=lambda setting: theirs(setting, seeds[0], frames).rate)
+
+    best = fastest(work.trial_frames, (2, "rollout.processes=1"), (2, "rollout.processes=2"))
+    best = fastest(work.trial_frames, best, (*best, "optim.micro_bs=256"))
+    best = fastest(work.frames, best, (1, *best[1:]))  # threads gain more once frames have grown
+    ours(*work.overrides(), f"total_timesteps={work.trial_frames}")  # fills Numba's cache
+    arguments = *work.overrides(), f"total_timesteps={work.frames}"
+    return [(ours(*arguments, f"seed={seed}"), theirs(best, seed, work.frames)) for seed in seeds]
 
 
 def rate_row(name: str, pairs: list[tuple[Result, Result]], rate: Callable[[Result], float]) -> Row:
@@ -152,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, type=Path, help="the Python of the peers' venv")
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23])
     arguments = parser.parse_args()
     for env in ("snake", "multi_snake"):  # fills Numba's cache
         ours(f"env={env}", "device=cpu", "total_timesteps=70000", "eval.steps=5")

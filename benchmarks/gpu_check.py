@@ -14,6 +14,7 @@ MULTI_SNAKE = (
     "env=multi_snake recipe=none rollout=gpu optim.lr=0.005 ppo.ent_coef=0.02 ppo.gamma=0.97"
 )
 GRID = "net.relpos_encoding={extent:[10,10],position_features:[x,y],per_entity_values:true}"
+FAST = ("fused_kernels=true", "cuda_graphs=true")
 _UPDATES, _WARM_UP = 80, 20
 
 
@@ -36,12 +37,12 @@ def timings() -> Iterator[tuple[str, str]]:
             *MULTI_SNAKE.split(), "device=cuda", "eval=none", budget, *overrides
         ).rate_after(_WARM_UP)
 
-    yield "MultiSnake, one layer", f"{rate('net.n_layer=1'):,.0f} frames/s"
-    fused = rate(GRID)
+    yield "MultiSnake, one layer", f"{rate('net.n_layer=1', *FAST):,.0f} frames/s"
+    fused = rate(GRID, *FAST)
     yield "MultiSnake, two layers and grid positions", f"{fused:,.0f} frames/s"
     plain = rate(GRID, "fused_kernels=false", "cuda_graphs=false", updates=_WARM_UP + 6)
     yield "The same with the plain twin", f"{plain:,.0f} frames/s, {fused / plain:.1f} times slower"
-    run = ours("env=snake", "net=roguenet", "device=cuda", "seed=11")
+    run = ours("env=snake", "net=roguenet", "device=cuda", "seed=21", *FAST)
     foods = run.summary["eval/foods"]
     yield "The main job", f"{foods:.1f} foods, {run.rate:,.0f} frames/s, {run.seconds:.0f} s in all"
 

@@ -72,7 +72,7 @@ def train_command(*overrides: str) -> list[str]:
 def ours(*overrides: str) -> Result:
     """Run Ennead."""
     result = measure(train_command(*overrides))
-    print(f"  Ennead {' '.join(overrides)}: {result.rate:,.0f} frames/s", flush=True)
+    print(f"  Ennead {overrides[0]} {overrides[-1]}: {result.rate:,.0f} frames/s", flush=True)
     return result
 
 

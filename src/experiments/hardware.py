@@ -40,6 +40,11 @@ def cores() -> int:
     return min(limits)
 
 
+def is_fused(config: TrainConfig, device: torch.device) -> bool:
+    """Whether to use fused kernels. On CUDA they are a choice: see docs/gpu.md."""
+    return device.type == "cpu" if config.fused_kernels == "auto" else config.fused_kernels
+
+
 def describe_device(device: torch.device) -> str:
     """The device, in words."""
     if device.type == "cuda":
@@ -69,7 +74,7 @@ def computing(config: TrainConfig, device: torch.device, threads: int) -> Iterat
             device=torch.device("cuda", torch.cuda.current_device()) if on_cuda else device,
             team=Team(threads),
             bf16=config.precision == "bf16",
-            fused=config.fused_kernels,
+            fused=is_fused(config, device),
             graphs=config.cuda_graphs and on_cuda,
         )
 

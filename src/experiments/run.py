@@ -78,7 +78,7 @@ def fit(
 
 def _settle(config: TrainConfig, env: VecEnv, device: torch.device, cores: int) -> int:
     """Replace each `auto` with its choice, and return the number of threads."""
-    config.device = str(device)
+    config.device, config.fused_kernels = str(device), hardware.is_fused(config, device)
     config.env.kwargs = default_kwargs(config.env.id) | config.env.kwargs
     groups = config.rollout.groups = choose_groups(config.rollout, env, device)
     if config.threads == "auto":  # more would have nothing to do

@@ -113,6 +113,7 @@ def test_a_loaded_policy_acts_as_the_trained_one(finished):
 @pytest.mark.parametrize("stop", [64, 192])  # before and after the first checkpoint
 def test_resuming_matches_an_unbroken_run(tmp_path, stop, device):
     config = tiny_config("eval.interval=null", "checkpoint.interval=128", f"device={device}")
+    config.fused_kernels = config.cuda_graphs = True
     unbroken = fit(config, folder=tmp_path / "unbroken")
     with pytest.raises(StopError):
         fit(config, folder=tmp_path / "broken", on_update=stop_at(stop))

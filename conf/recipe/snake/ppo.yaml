@@ -1,6 +1,6 @@
 # @package _global_
 # One layer in which only the head asks, so a frame costs time linear in the snake's length.
-total_timesteps: 3_000_000
+total_timesteps: 4_500_000
 net:
   n_layer: 1
   n_head: 4
@@ -9,4 +9,4 @@ net:
 optim: {kind: muon, lr: 0.01, muon_lr: 0.01, bs: 2048, update_epochs: 1}
 ppo: {gamma: 0.997, gae_lambda: 0.95, vf_coef: 2.0, ent_coef: 0.015, target_kl: 0.1}
 rollout: {num_envs: 512, steps: 32}
-eval: {interval: 1_500_000}
+eval: {interval: 2_500_000}

@@ -82,8 +82,8 @@ class TrainConfig:
     device: str = "auto"  # or demand cpu, cuda, cuda:1 or mps
     threads: int | Auto = "auto"  # cores to use; results do not depend on it
     precision: str = "fp32"  # or bf16, or on CUDA tf32, for matrix products
-    fused_kernels: bool = True  # false runs their plain twins
-    cuda_graphs: bool = True  # round sizes up to a few, and replay each as a graph
+    fused_kernels: bool | Auto = "auto"  # false runs their plain twins; auto fuses on a CPU only
+    cuda_graphs: bool = False  # round sizes up to a few, and replay each as a graph
     torch_deterministic: bool = True  # only repeatable CUDA algorithms
     cuda_empty_cache: bool = False  # hand unused GPU memory back after each update
 
