@@ -37,7 +37,7 @@ class RogueNet(Encoder):
         self.embedding = _embedding(torch.tensor(used, dtype=torch.bool), config.d_model)
 
         relpos = config.relpos_encoding
-        self.relpos = relpos and RelativePositions(relpos, config, types)
+        self.relpos = RelativePositions(relpos, config, types) if relpos else None
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.n_layer))
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
