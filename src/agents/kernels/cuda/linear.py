@@ -60,4 +60,5 @@ def _products(
     own = partial + tl.program_id(2) * (LEFT * (RIGHT + 1))
     inside = (i[:, None] < LEFT) & (j[None, :] < RIGHT)
     tl.store(own + i[:, None] * RIGHT + j[None, :], product, inside)
-    tl.store(own + LEFT * RIGHT + i, tl.sum(sums, 0), (i < LEFT) & (tl.program_id(1) == 0))
+    if tl.program_id(1) == 0:
+        tl.store(own + LEFT * RIGHT + i, tl.sum(sums, 0), i < LEFT)
