@@ -47,7 +47,8 @@ $(VENV)/.dev: $(VENV)/.core
 
 # Numba's cache misses edits to helpers that live in another file than their caller.
 $(VENV)/.kernels: src/agents/kernels/cpu/simd.py src/envs/compiled.py src/envs/jit.py \
-		src/agents/kernels/cpu/layers.py src/envs/streams.py src/envs/snake/rules.py | $(VENV)/.core
+		src/agents/kernels/cpu/layers.py src/agents/kernels/cpu/products.py \
+		src/agents/kernels/cpu/launch.py src/envs/streams.py src/envs/snake/rules.py | $(VENV)/.core
 	find src -name '*.nb[ic]' -delete
 	touch $@
 

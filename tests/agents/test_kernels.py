@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,11 +17,11 @@ from agents.kernels.interface import (
     Activation,
     Attention,
     Embedding,
-    FeedForward,
+    Finish,
+    Layer,
     Linear,
     Norm,
     Pattern,
-    Projection,
     Terms,
     Tokens,
 )
@@ -138,13 +139,20 @@ def test_dense_layers(width, rows, outputs):
     def layer(inputs, outputs):
         return torch.randn(outputs, inputs) / 4, torch.randn(outputs)
 
-    cases = {
-        "project": Projection(*normed, *layer(width, outputs)),
-        "feed_forward": FeedForward(*normed, *layer(width, 4 * width), *layer(4 * width, width)),
-    }
-    for name, inputs in cases.items():
+    def project(kernels, inputs):
+        layers = [Layer(*inputs[i : i + 2]) for i in range(3, len(inputs), 2)]
+        return torch.cat(kernels.project(Norm(*inputs[:3]), layers), 1)
+
+    mlp = *normed[1:], *layer(width, 4 * width), *layer(4 * width, width)
+    mixed, finish = torch.randn(rows, width), lambda kernels, inputs: kernels.finish(inputs)
+    for function, inputs in [
+        (project, (*normed, *layer(width, outputs))),
+        (project, (*normed, *layer(width, width), *layer(width, outputs), *layer(width, 8))),
+        (finish, Finish(normed[0], mixed, *layer(width, width), *mlp)),
+        (finish, Finish(normed[0], mixed, None, None, *mlp)),
+    ]:
         assert_twins(
-            *[with_gradients(getattr(k, name), inputs) for k in (kernels_for("cpu"), PLAIN)]
+            *[with_gradients(partial(function, k), inputs) for k in (kernels_for("cpu"), PLAIN)]
         )
 
 

@@ -3,6 +3,7 @@
 import torch
 
 from agents.kernels.interface import Attention, Pattern, Terms
+from agents.ragged import tree_map
 from agents.segments import Pairs
 
 # heads, head width, key terms (0 for no tables), value terms, gate, visibility and dropout
@@ -45,7 +46,7 @@ def random_attention(variant, frames, seed, kernels, device="cpu", padding=0):
 
 def with_gradients(function, inputs, *constants):
     """The output, and the gradient of each input under a fixed random weighting of it."""
-    inputs = type(inputs)(*[None if x is None else x.detach().requires_grad_() for x in inputs])
+    inputs = tree_map(lambda x: x.detach().requires_grad_(), inputs)
     output = function(inputs, *constants)
     weighting = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
     wanted = [x for x in inputs if x is not None]

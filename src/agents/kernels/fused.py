@@ -27,37 +27,44 @@ def kernels_for(device_type: str, *, fused: bool = True) -> Kernels:
 
 @dataclass(frozen=True)
 class Fused:
-    """A function of a record of differentiable inputs, then of constants. It runs in float32."""
+    """A function of a tuple of differentiable inputs, then of constants. It runs in float32."""
 
-    # (inputs, *constants) to the output, followed by whatever else `backward` needs
-    forward: Callable[..., tuple[Tensor, ...]]
-    # (the output's gradient, all that `forward` returned, inputs, *constants) to input gradients
+    # (inputs, *constants) to the outputs, followed by whatever else `backward` needs
+    forward: Callable[..., Sequence[Tensor]]
+    # (each output's gradient, all that `forward` returned, inputs, *constants) to input gradients
     backward: Callable[..., Inputs]
 
     def __call__(self, inputs: Inputs, /, *constants: Any) -> Tensor:
-        """The output, which carries a gradient where autograd is on."""
-        record, tensors = type(inputs), [None if x is None else _dense_rows(x) for x in inputs]
+        """The one output, which carries a gradient where autograd is on."""
+        return self.several(1, inputs, *constants)[0]
+
+    def several(self, count: int, inputs: Inputs, /, *constants: Any) -> Sequence[Tensor]:
+        """The same for a function with `count` outputs."""
+        record = getattr(inputs, "_make", tuple)
+        tensors = [None if x is None else _dense_rows(x) for x in inputs]
         if not torch.is_grad_enabled():
-            return self.forward(record(*tensors), *constants)[0]
-        output: Tensor = _Node.apply(self, record, constants, *tensors)  # type: ignore[no-untyped-call]
-        return output
+            return self.forward(record(tensors), *constants)[:count]
+        call = self, count, record, constants
+        outputs: Sequence[Tensor] = _Node.apply(call, *tensors)  # type: ignore[no-untyped-call]
+        return outputs
 
 
 def _dense_rows(x: Tensor) -> Tensor:
-    x = x if x.dtype == torch.float32 else x.float()
-    return x if x.stride(-1) == 1 else x.contiguous()
+    x = x if x.dtype is torch.float32 else x.float()
+    return x if x.is_contiguous() or x.stride(-1) == 1 else x.contiguous()
 
 
 class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, fused: Fused, record: Any, constants: Any, *tensors: Tensor) -> Tensor:
-        results = fused.forward(record(*tensors), *constants)
+    def forward(ctx: Any, call: tuple[Any, ...], *tensors: Tensor) -> tuple[Tensor, ...]:
+        fused, count, record, constants = ctx.call = call
+        results = fused.forward(record(tensors), *constants)
         ctx.save_for_backward(*results, *tensors)
-        ctx.call = fused, record, constants, len(results)
-        return results[0]
+        ctx.results = len(results)
+        return tuple(results[:count])
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (fused, record, constants, count), saved = ctx.call, ctx.saved_tensors
-        grads = fused.backward(grad.contiguous(), saved[:count], record(*saved[count:]), *constants)
-        return None, None, None, *grads
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (fused, _, record, constants), saved = ctx.call, ctx.saved_tensors
+        results, inputs = saved[: ctx.results], record(saved[ctx.results :])
+        return None, *fused.backward(*map(Tensor.contiguous, grads), results, inputs, *constants)

@@ -1,11 +1,13 @@
 """What the plain and the fused kernels take. N counts tokens, Q queries and P pairs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
+from agents.ragged import concatenate
 from agents.segments import Pairs, Segments
 
 NORM_EPSILON = 1e-5
@@ -84,20 +86,20 @@ class Activation(NamedTuple):
     x: Tensor  # [N, width]
 
 
-class Projection(NamedTuple):
-    """The inputs of a layer norm and the linear layer after it."""
+class Layer(NamedTuple):
+    """The parameters of a linear layer."""
 
-    x: Tensor  # [N, d]
-    gain: Tensor
-    offset: Tensor
-    weight: Tensor  # [outputs, d]
-    bias: Tensor
+    weight: Tensor  # [outputs, inputs]
+    bias: Tensor  # [outputs]
 
 
-class FeedForward(NamedTuple):
-    """The inputs of a layer norm and the two linear layers after it."""
+class Finish(NamedTuple):
+    """The inputs of all that a block does once it has mixed its tokens."""
 
-    x: Tensor  # [N, d]
+    x: Tensor  # [N, d] the block's own input
+    mixed: Tensor  # [N, d]
+    output: Tensor | None  # [d, d] a layer that `mixed` has yet to go through
+    output_bias: Tensor | None
     gain: Tensor
     offset: Tensor
     up: Tensor  # [4 d, d]
@@ -117,12 +119,20 @@ class Kernels:
     gelu: Callable[[Activation], Tensor]
     segments: type[Segments] = Segments
 
-    def project(self, inputs: Projection) -> Tensor:
-        """[N, outputs]."""
-        normal = self.layer_norm(Norm(inputs.x, inputs.gain, inputs.offset))
-        return self.linear(Linear(normal, inputs.weight, inputs.bias))
+    def project(self, norm: Norm, layers: Sequence[Layer]) -> Sequence[Tensor]:
+        """[N, outputs] for each layer. They run as one, so that the rows are read once."""
+        y = self.linear(Linear(self.layer_norm(norm), *concatenate(layers)))
+        return y.split([len(layer.bias) for layer in layers], 1) if layers[1:] else (y,)
 
-    def feed_forward(self, inputs: FeedForward) -> Tensor:
-        """[N, d], with GELU between the layers."""
-        hidden = self.gelu(Activation(self.project(Projection(*inputs[:5]))))
-        return self.linear(Linear(hidden, inputs.down, inputs.down_bias))
+    def finish(self, inputs: Finish, keep: Tensor | None = None) -> Tensor:
+        """[N, d]: add what was mixed, then add a layer norm and two layers with GELU between them.
+
+        `keep` holds dropout's factors on the second addition.
+        """
+        x, mixed, output, output_bias, gain, offset, up, up_bias, down, down_bias = inputs
+        if output is not None and output_bias is not None:
+            mixed = self.linear(Linear(mixed, output, output_bias))
+        x = x + mixed
+        (hidden,) = self.project(Norm(x, gain, offset), [Layer(up, up_bias)])
+        change = self.linear(Linear(self.gelu(Activation(hidden)), down, down_bias))
+        return torch.add(x, change if keep is None else change * keep)

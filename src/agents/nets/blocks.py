@@ -1,20 +1,22 @@
 """The layers of RogueNet."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from agents.kernels.interface import Attention, FeedForward, Kernels, Pattern, Projection
+from agents.kernels.interface import Attention, Finish, Kernels, Layer, Norm, Pattern
 from agents.nets.config import NetConfig
 from agents.nets.queries import Queries
 from agents.nets.relpos import RelativePositions
-from agents.ragged import concatenate
 from agents.segments import Segments
 
-Project = Callable[..., tuple[Tensor, ...]]  # (rows, *layers): each layer of the normalised rows
+Project = Callable[..., Sequence[Tensor]]  # (rows, *layers): each layer of the normalised rows
+Mixed = tuple[
+    Tensor, Tensor | None, Tensor | None
+]  # the fields `mixed` to `output_bias` of `Finish`
 
 
 class Stage(NamedTuple):
@@ -35,7 +37,7 @@ class SelfAttention(nn.Module):
             nn.Linear(config.d_model, config.d_model) for _ in range(4)
         )
 
-    def forward(self, x: Tensor, asking: Tensor, project: Project, stage: Stage) -> Tensor:
+    def forward(self, x: Tensor, asking: Tensor, project: Project, stage: Stage) -> Mixed:
         """[N, d] to [Q, d]. `asking` holds the queries' own rows of `x`."""
         queries, pattern, relpos = stage
         assert pattern is not None
@@ -51,7 +53,10 @@ class SelfAttention(nn.Module):
             config.attn_pdrop, pattern.pairs.by_query.size, pattern.heads
         )
         y = context.kernels.attend(inputs, pattern._replace(keep=keep))
-        return context.dropout(context.linear(self.output, y), config.resid_pdrop)
+        output, keep = self.output, context.dropout.factors(config.resid_pdrop, *y.shape)
+        if keep is None:
+            return y, output.weight, output.bias
+        return context.linear(output, y) * keep, None, None
 
 
 class Pooling(nn.Module):
@@ -63,7 +68,7 @@ class Pooling(nn.Module):
         self.input = nn.Linear(width, width)
         self.output = nn.Linear(2 * width if config.pooling == "meanmax" else width, width)
 
-    def forward(self, x: Tensor, _asking: Tensor, project: Project, stage: Stage) -> Tensor:
+    def forward(self, x: Tensor, _asking: Tensor, project: Project, stage: Stage) -> Mixed:
         """[N, d] to [Q, d]. Visible tokens get a summary of the visible ones alone."""
         queries, context = stage.queries, stage.queries.context
         x, visible = project(x, self.input)[0].float(), context.frames.tokens.visible
@@ -73,8 +78,9 @@ class Pooling(nn.Module):
             return queries.by_frame.spread(context.dropout(pooled, self.config.resid_pdrop))
 
         if visible is None:
-            return summary(None)
-        return torch.where(queries.of(visible)[:, None], summary(visible[:, None]), summary(None))
+            return summary(None), None, None
+        mixed = torch.where(queries.of(visible)[:, None], summary(visible[:, None]), summary(None))
+        return mixed, None, None
 
     def _pool(self, x: Tensor, among: Tensor | None, frames: Segments) -> Tensor:
         counts = frames.counts[:, None] if among is None else frames.sum(among.float())
@@ -99,14 +105,14 @@ class Block(nn.Module):
     def forward(self, x: Tensor, stage: Stage) -> Tensor:
         """[N, d] to [Q, d]."""
         context, asking = stage.queries.context, stage.queries.of(x)
-        x = asking + self.mix(x, asking, partial(self._project, context.kernels), stage)
+        mixed = self.mix(x, asking, partial(self._project, context.kernels), stage)
         layers = (self.mlp_norm, self.up, self.down)
         weights = [weight for layer in layers for weight in (layer.weight, layer.bias)]
-        change = context.kernels.feed_forward(FeedForward(x, *weights))
-        return torch.add(x, context.dropout(change, self.config.resid_pdrop))
+        keep = context.dropout.factors(self.config.resid_pdrop, *asking.shape)
+        return context.kernels.finish(Finish(asking, *mixed, *weights), keep)
 
-    def _project(self, kernels: Kernels, x: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
-        """Several layers run as one, so that the rows are read and normalised once."""
-        weight, bias = concatenate([(layer.weight, layer.bias) for layer in layers])
-        y = kernels.project(Projection(x, self.mix_norm.weight, self.mix_norm.bias, weight, bias))
-        return y.split([layer.out_features for layer in layers], 1) if layers[1:] else (y,)
+    def _project(self, kernels: Kernels, x: Tensor, *layers: nn.Linear) -> Sequence[Tensor]:
+        norm = self.mix_norm
+        return kernels.project(
+            Norm(x, norm.weight, norm.bias), [Layer(layer.weight, layer.bias) for layer in layers]
+        )

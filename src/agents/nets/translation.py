@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from agents.frames import TokenRows
 from agents.nets.config import TranslationConfig, heading_features
@@ -14,6 +15,8 @@ from envs.errors import EnvError
 class Translation(nn.Module):
     """The reference keeps its own absolute position, and velocities are left alone."""
 
+    moved: Tensor  # [axes, K, F] the column of each type that takes the offset along an axis
+
     def __init__(self, config: TranslationConfig, types: Types) -> None:
         super().__init__()
         self.config, reference = config, [config.reference_entity]
@@ -22,6 +25,9 @@ class Translation(nn.Module):
         self.position = FeatureReader(
             types, config.position_features, "translation.position_features", reference
         )
+        moves = self.position.has & (torch.arange(len(types)) != self.reference)
+        columns = F.one_hot(self.position.columns.T, len(types[config.reference_entity]))
+        self.register_buffer("moved", columns.bool() & moves[:, None], persistent=False)
         heading = heading_features(config)
         self.heading = heading and FeatureReader(
             types, heading, "translation's rotation", reference
@@ -39,25 +45,21 @@ class Translation(nn.Module):
 
     def forward(self, features: Tensor, kinds: Tensor, frames: Segments) -> Tensor:
         """The features with new positions, and with the distance last if it is wanted."""
-        is_reference = (kinds == self.reference)[:, None]
-
-        def of_reference(values: Tensor) -> Tensor:
-            return frames.spread(frames.sum(values * is_reference))
-
-        position = self.position(features, kinds)
-        offset = position - of_reference(position)
+        is_reference = kinds == self.reference
+        rows = frames.sum(frames.rows * is_reference)
+        reference = features.index_select(0, rows), kinds.index_select(0, rows)
+        axes = zip(self.position(features, kinds).T, self.position(*reference).T, strict=True)
+        offsets = [position - frames.spread(origin) for position, origin in axes]
         if self.heading:
-            heading = of_reference(self.heading(features, kinds))
+            heading = self.heading(*reference).unbind(1)
             if self.config.rotation_angle_feature:
-                heading = torch.cat([heading.cos(), heading.sin()], 1)
-            (cos, sin), (x, y) = heading.unbind(1), offset.unbind(1)
-            offset = torch.stack([cos * x + sin * y, cos * y - sin * x], 1)
-        moves = self.position.has.index_select(0, kinds)[:, None] & ~is_reference
-        columns = self.position.columns.index_select(0, kinds)
-        every_column = torch.arange(features.shape[1], device=features.device)
-        for axis in range(offset.shape[1]):
-            chosen = moves & (columns[:, axis, None] == every_column)
-            features = torch.where(chosen, offset[:, axis, None], features)
+                heading = heading[0].cos(), heading[0].sin()
+            (cos, sin), (x, y) = map(frames.spread, heading), offsets
+            offsets = [cos * x + sin * y, cos * y - sin * x]
+        for offset, chosen in zip(offsets, self.moved, strict=True):
+            features = torch.where(chosen.index_select(0, kinds), offset[:, None], features)
         if self.config.add_dist_feature:
-            features = torch.cat([features, offset.norm(dim=1, keepdim=True) * moves], 1)
+            moves = self.position.has.index_select(0, kinds) & ~is_reference
+            distance = torch.stack(offsets).square_().sum(0).sqrt_() * moves
+            features = torch.cat([features, distance[:, None]], 1)
         return features

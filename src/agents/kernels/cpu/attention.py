@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from agents.kernels.cpu import simd
-from agents.kernels.cpu.launch import launch
+from agents.kernels.cpu.launch import launch, zeros_like
 from agents.kernels.cpu.simd import ONE, Lanes, Rows, Tile, add_to, load, row_sums, store
 from agents.kernels.fused import Inputs
 from agents.kernels.interface import Attention, Pattern, Terms
@@ -18,7 +18,7 @@ Lookup = tuple[Any, Any]  # the rows and weights of `Terms`
 
 def forward(inputs: Attention, pattern: Pattern) -> tuple[Tensor, Tensor]:
     """The output, and the probability of each pair and head."""
-    output = torch.empty(inputs.query.shape)
+    output = torch.empty_like(inputs.query)
     probabilities = torch.empty(pattern.pairs.by_query.size, pattern.heads)
     launch(_forward, *_describe(inputs, pattern), pattern.allowed, output, probabilities)
     return output, probabilities
@@ -26,7 +26,7 @@ def forward(inputs: Attention, pattern: Pattern) -> tuple[Tensor, Tensor]:
 
 def backward(grad: Tensor, saved: Inputs, inputs: Attention, pattern: Pattern) -> Inputs:
     """A gradient for each input."""
-    grads = [None if x is None else torch.zeros(x.shape) for x in inputs]
+    grads = [torch.empty_like(inputs.query), *zeros_like(inputs[1:])]
     launch(_backward, *_describe(inputs, pattern), *saved, grad, *grads)
     return grads
 

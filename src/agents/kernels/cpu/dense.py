@@ -1,245 +1,180 @@
-"""Layer norm with the layers after it, a few rows at a time, so that nothing leaves the cache.
+"""The layers on either side of attention, a few rows at a time, so that nothing leaves the cache.
 
 The backward pass works the hidden rows out again, which is cheaper than fetching them from memory.
 At these widths that beats separate calls to BLAS, each of which copies and sweeps its operands.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from agents.kernels.cpu import simd
-from agents.kernels.cpu.launch import launch
+from agents.kernels.cpu.launch import entry, launch, listed, zeros_like
 from agents.kernels.cpu.layers import gelu_rows, norm_rows, norm_rows_backward
-from agents.kernels.cpu.simd import ONE, Lanes, Rows, Tile, add_to, load, store
+from agents.kernels.cpu.products import NOTHING, at, carve, linear, linear_backward, transposed
+from agents.kernels.cpu.simd import ONE, Lanes, Rows, add_to, load, store
 from agents.kernels.fused import Inputs
-from agents.kernels.interface import FeedForward, Projection
-from envs.jit import inline_jit, unchecked_jit
+from agents.kernels.interface import Finish
+from envs.batch import Ints
+from envs.jit import unchecked_jit
 
 _ROWS = 32
-_EIGHT, _SIXTEEN = simd.lanes(8), simd.lanes(16)
+_WIDE = simd.lanes(32)
+_WEIGHT, _BIAS, _Y, _D_WEIGHT, _D_BIAS = range(5)  # the lists of a projection's layers
 
 
-def suits(inputs: Projection | FeedForward) -> bool:
+def suits(*weights: Tensor) -> bool:
     """Whether the widths are whole vectors, and the weights small enough to stay in cache."""
-    outputs, width = inputs[3].shape
-    return width <= 64 and width % 8 == outputs % 8 == 0
+    width, outputs = weights[0].shape[1], [weight.shape[0] for weight in weights]
+    fits = width <= 64 and sum(outputs) <= 4 * width
+    return fits and not any(size % 8 for size in (width, *outputs))
 
 
-def project_forward(inputs: Projection) -> tuple[Tensor]:
-    """Layer norm, then a linear layer."""
-    y = torch.empty(len(inputs.x), len(inputs.weight))
-    _launch(_project_forward, inputs, y)
-    return (y,)
+def project_forward(inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Layer norm, then linear layers side by side. Takes a `Norm`, then each weight and bias."""
+    weights, biases, count = inputs[3::2], inputs[4::2], inputs[0].shape[0]
+    outputs = [torch.empty(count, bias.numel()) for bias in biases]
+    launch(_project_forward, *_sizes(inputs[0]), *inputs[:3], listed(weights, biases, outputs))
+    return outputs
 
 
-def feed_forward(inputs: FeedForward) -> tuple[Tensor]:
-    """Layer norm, then two linear layers with GELU between them."""
-    y = torch.empty(inputs.x.shape)
-    _launch(_feed_forward, inputs, y)
-    return (y,)
+def project_backward(*arguments: Any) -> Inputs:
+    """A gradient for each input."""
+    *grads, _, (x, *parameters) = arguments
+    dx, sums = torch.empty_like(x), zeros_like(parameters)
+    layers = listed(parameters[2::2], parameters[3::2], grads, sums[2::2], sums[3::2])
+    launch(_project_backward, *_sizes(x), x, *parameters[:2], layers, dx, *sums[:2])
+    return dx, *sums
 
 
-def backward(grad: Tensor, _saved: Inputs, inputs: Projection | FeedForward) -> Inputs:
-    """A gradient for each input of either."""
-    grads = torch.empty(inputs.x.shape), *[torch.zeros(x.shape) for x in inputs[1:]]
-    kernel = _project_backward if isinstance(inputs, Projection) else _feed_backward
-    _launch(kernel, inputs, grad, *grads)
-    return grads
+def finish_forward(inputs: Finish) -> tuple[Tensor, Tensor]:
+    """The block's output, and the rows after its first addition."""
+    results = torch.empty_like(inputs.x), torch.empty_like(inputs.x)
+    launch(_finish_forward, *_sizes(inputs.x), *inputs, *results)
+    return results
 
 
-def _launch(
-    kernel: Callable[..., None], inputs: Projection | FeedForward, *results: Tensor
-) -> None:
-    hidden, width = inputs[3].shape
-    scratch = torch.empty(2 * hidden * width + _ROWS * (2 * width + 3 * hidden))
-    launch(kernel, simd.lanes(width), hidden, len(inputs.x), scratch, *inputs, *results)
+def finish_backward(grad: Tensor, saved: Inputs, inputs: Finish) -> Inputs:
+    """A gradient for each input."""
+    dx, sums = torch.empty_like(grad), zeros_like(inputs[2:])
+    d_mixed = dx if inputs.output is None else torch.empty_like(grad)
+    launch(_finish_backward, *_sizes(grad), saved[1], *inputs[1:], grad, dx, d_mixed, *sums)
+    return dx, d_mixed, *sums
 
 
-@inline_jit
-def _at(matrix: Rows, row: int, column: int = 0) -> Rows:
-    return matrix[0] + 4 * (row * matrix[1] + column), matrix[1]
-
-
-@inline_jit
-def _carve(scratch: Rows, rows: int, columns: int) -> tuple[Rows, Rows]:
-    """A matrix from the start of some spare memory, and the rest of it."""
-    return (scratch[0], columns), _at(scratch, 0, rows * columns)
-
-
-@inline_jit
-def _transposed(matrix: Rows, rows: int, columns: int, scratch: Rows) -> tuple[Rows, Rows]:
-    result, rest = _carve(scratch, columns, rows)
-    for row in range(rows):
-        for column in range(columns):
-            store(
-                _at(result, 0, row), column, load(_at(matrix, 0, column), row, simd.zeros(ONE, ONE))
-            )
-    return result, rest
-
-
-@inline_jit
-def _panel(
-    c: Rows, start: Rows, keep: bool, a: Rows, step: int, b: Rows, depth: int, like: Tile
-) -> None:
-    """Four rows of `_product`, as wide as `like`."""
-    one = simd.zeros(ONE, ONE)
-    c0 = c1 = c2 = c3 = like
-    if keep:
-        c0, c1 = load(start, 0, like), load(start, 1, like)
-        c2, c3 = load(start, 2, like), load(start, 3, like)
-    for k in range(depth):
-        row, column = load(b, k, like), _at(a, 0, k * step)
-        c0 += load(column, 0, one) * row
-        c1 += load(column, 1, one) * row
-        c2 += load(column, 2, one) * row
-        c3 += load(column, 3, one) * row
-    store(c, 0, c0)
-    store(c, 1, c1)
-    store(c, 2, c2)
-    store(c, 3, c3)
-
-
-@unchecked_jit
-def _product(
-    c: Rows, start: Rows, a: Rows, step: int, b: Rows, shape: tuple[int, int, int]
-) -> None:
-    """c = start + a b, for c of [m, n] and b of [depth, n]. A row of `a` has elements `step` apart.
-
-    A `start` at address 0 stands for zero.
-    """
-    (m, n, depth), keep, i = shape, start[0] != 0, 0
-    while i < m:
-        whole = i + 4 <= m  # otherwise all four rows of the panel are the same one
-        ci, si = (_at(c, i)[0], c[1] * whole), (_at(start, i)[0], start[1] * whole)
-        ai = _at(a, i)[0], a[1] * whole
-        for j in range(0, n - 15, 16):
-            _panel(
-                _at(ci, 0, j),
-                _at(si, 0, j),
-                keep,
-                ai,
-                step,
-                _at(b, 0, j),
-                depth,
-                simd.zeros(ONE, _SIXTEEN),
-            )
-        if n % 16:
-            j = n - 8
-            _panel(
-                _at(ci, 0, j),
-                _at(si, 0, j),
-                keep,
-                ai,
-                step,
-                _at(b, 0, j),
-                depth,
-                simd.zeros(ONE, _EIGHT),
-            )
-        i += 4 if whole else 1
-
-
-@inline_jit
-def _linear(
-    y: Rows, x: Rows, transposed: Rows, bias: Rows, rows: int, inputs: int, outputs: int
-) -> None:
-    _product(y, (bias[0], 0), x, 1, transposed, (rows, outputs, inputs))
-
-
-@inline_jit
-def _linear_backward(
-    dy: Rows, x: Rows, weight: Rows, dx: Rows, d_weight: Rows, d_bias: Rows,
-    rows: int, inputs: int, outputs: int,
-) -> None:  # fmt: skip
-    _product(dx, (0, 0), dy, 1, weight, (rows, inputs, outputs))
-    _product(d_weight, d_weight, (dy[0], 1), dy[1], x, (outputs, inputs, rows))
-    for column in range(0, outputs, 8):
-        total = simd.zeros(ONE, _EIGHT)
-        for row in range(rows):
-            total += load(_at(dy, 0, column), row, total)
-        add_to(_at(d_bias, 0, column), 0, total)
+def _sizes(x: Tensor) -> tuple[Lanes, int, Tensor]:
+    """The width, the number of rows, and spare memory enough for any of these kernels."""
+    count, width = x.shape
+    return simd.lanes(width), count, torch.empty(width * (9 * width + 14 * _ROWS))
 
 
 @unchecked_jit
 def _project_forward(
-    lanes: Lanes, outputs: int, count: int, scratch: Rows,
-    x: Rows, gain: Rows, offset: Rows, weight: Rows, bias: Rows, y: Rows,
-) -> None:  # fmt: skip
+    lanes: Lanes, count: int, scratch: Rows, x: Rows, gain: Rows, offset: Rows, layers: Ints
+) -> None:
     width = len(lanes)
-    transposed, scratch = _transposed(weight, outputs, width, scratch)
-    normal, _ = _carve(scratch, _ROWS, width)
+    normal, scratch = carve(scratch, _ROWS, width)
+    for layer in range(layers.shape[1]):
+        outputs = entry(layers, _BIAS, layer)[1]
+        flipped, scratch = transposed(entry(layers, _WEIGHT, layer), outputs, width, scratch)
+        layers[_WEIGHT, layer, 0], layers[_WEIGHT, layer, 1] = flipped
     for first in range(0, count, _ROWS):
         rows = min(_ROWS, count - first)
-        norm_rows(lanes, rows, _at(x, first), gain, offset, normal)
-        _linear(_at(y, first), normal, transposed, bias, rows, width, outputs)
+        norm_rows(lanes, rows, at(x, first), gain, offset, normal)
+        for layer in range(layers.shape[1]):
+            flipped, bias = entry(layers, _WEIGHT, layer), entry(layers, _BIAS, layer)
+            linear(at(entry(layers, _Y, layer), first), normal, flipped, bias, rows, width)
 
 
 @unchecked_jit
 def _project_backward(
-    lanes: Lanes, outputs: int, count: int, scratch: Rows,
-    x: Rows, gain: Rows, offset: Rows, weight: Rows, _bias: Rows, dy: Rows,
-    dx: Rows, d_gain: Rows, d_offset: Rows, d_weight: Rows, d_bias: Rows,
+    lanes: Lanes, count: int, scratch: Rows, x: Rows, gain: Rows, offset: Rows, layers: Ints,
+    dx: Rows, d_gain: Rows, d_offset: Rows,
 ) -> None:  # fmt: skip
     width = len(lanes)
-    normal, scratch = _carve(scratch, _ROWS, width)
-    d_normal, _ = _carve(scratch, _ROWS, width)
+    normal, scratch = carve(scratch, _ROWS, width)
+    d_normal, _ = carve(scratch, _ROWS, width)
     for first in range(0, count, _ROWS):
         rows = min(_ROWS, count - first)
-        norm_rows(lanes, rows, _at(x, first), gain, offset, normal)
-        _linear_backward(
-            _at(dy, first), normal, weight, d_normal, d_weight, d_bias, rows, width, outputs
-        )
+        norm_rows(lanes, rows, at(x, first), gain, offset, normal)
+        for layer in range(layers.shape[1]):
+            linear_backward(
+                at(entry(layers, _Y, layer), first), normal, entry(layers, _WEIGHT, layer),
+                d_normal if layer else NOTHING, d_normal,
+                entry(layers, _D_WEIGHT, layer), entry(layers, _D_BIAS, layer),
+                rows, width, entry(layers, _BIAS, layer)[1],
+            )  # fmt: skip
         norm_rows_backward(
-            lanes, rows, _at(x, first), gain, d_normal, _at(dx, first), d_gain, d_offset
+            lanes, rows, at(x, first), gain, d_normal, at(dx, first), d_gain, d_offset
         )
 
 
 @unchecked_jit
-def _feed_forward(
-    lanes: Lanes, hidden: int, count: int, scratch: Rows,
-    x: Rows, gain: Rows, offset: Rows, up: Rows, up_bias: Rows, down: Rows, down_bias: Rows,
-    y: Rows,
+def _finish_forward(
+    lanes: Lanes, count: int, scratch: Rows,
+    x: Rows, mixed: Rows, output: Rows | None, output_bias: Rows, gain: Rows, offset: Rows,
+    up: Rows, up_bias: Rows, down: Rows, down_bias: Rows, y: Rows, middle: Rows,
 ) -> None:  # fmt: skip
-    width = len(lanes)
-    up, scratch = _transposed(up, hidden, width, scratch)
-    down, scratch = _transposed(down, width, hidden, scratch)
-    normal, scratch = _carve(scratch, _ROWS, width)
-    active, _ = _carve(scratch, _ROWS, hidden)
+    width, hidden, like = len(lanes), 4 * len(lanes), simd.zeros(ONE, lanes)
+    up, scratch = transposed(up, hidden, width, scratch)
+    down, scratch = transposed(down, width, hidden, scratch)
+    if output is not None:
+        flipped, scratch = transposed(output, width, width, scratch)
+    normal, scratch = carve(scratch, _ROWS, width)
+    active, _ = carve(scratch, _ROWS, hidden)
     for first in range(0, count, _ROWS):
-        rows = min(_ROWS, count - first)
-        norm_rows(lanes, rows, _at(x, first), gain, offset, normal)
-        _linear(active, normal, up, up_bias, rows, width, hidden)
-        gelu_rows(lanes, rows * hidden // width, active, active, None)
-        _linear(_at(y, first), active, down, down_bias, rows, hidden, width)
+        rows, added = min(_ROWS, count - first), at(mixed, first)
+        if output is not None:
+            linear(normal, added, flipped, output_bias, rows, width)
+            added = normal
+        for row in range(rows):
+            store(middle, first + row, load(x, first + row, like) + load(added, row, like))
+        norm_rows(lanes, rows, at(middle, first), gain, offset, normal)
+        linear(active, normal, up, up_bias, rows, width)
+        gelu_rows(_WIDE, rows * hidden // len(_WIDE), active, active, None)
+        linear(normal, active, down, down_bias, rows, hidden)
+        for row in range(rows):
+            store(y, first + row, load(middle, first + row, like) + load(normal, row, like))
 
 
 @unchecked_jit
-def _feed_backward(
-    lanes: Lanes, hidden: int, count: int, scratch: Rows,
-    x: Rows, gain: Rows, offset: Rows, up: Rows, up_bias: Rows, down: Rows, _down_bias: Rows,
-    dy: Rows, dx: Rows, d_gain: Rows, d_offset: Rows,
+def _finish_backward(
+    lanes: Lanes, count: int, scratch: Rows,
+    middle: Rows, mixed: Rows, output: Rows | None, _output_bias: Rows, gain: Rows, offset: Rows,
+    up: Rows, up_bias: Rows, down: Rows, _down_bias: Rows, dy: Rows,
+    dx: Rows, d_mixed: Rows, d_output: Rows, d_output_bias: Rows, d_gain: Rows, d_offset: Rows,
     d_up: Rows, d_up_bias: Rows, d_down: Rows, d_down_bias: Rows,
 ) -> None:  # fmt: skip
-    width, like = len(lanes), simd.zeros(ONE, lanes)
-    transposed, scratch = _transposed(up, hidden, width, scratch)
-    normal, scratch = _carve(scratch, _ROWS, width)
-    d_normal, scratch = _carve(scratch, _ROWS, width)
-    active, scratch = _carve(scratch, _ROWS, hidden)
-    slope, scratch = _carve(scratch, _ROWS, hidden)
-    d_active, _ = _carve(scratch, _ROWS, hidden)
+    width, hidden, like = len(lanes), 4 * len(lanes), simd.zeros(ONE, lanes)
+    flipped, scratch = transposed(up, hidden, width, scratch)
+    normal, scratch = carve(scratch, _ROWS, width)
+    d_normal, scratch = carve(scratch, _ROWS, width)
+    active, scratch = carve(scratch, _ROWS, hidden)
+    slope, scratch = carve(scratch, _ROWS, hidden)
+    d_active, _ = carve(scratch, _ROWS, hidden)
     for first in range(0, count, _ROWS):
-        rows = min(_ROWS, count - first)
-        norm_rows(lanes, rows, _at(x, first), gain, offset, normal)
-        _linear(active, normal, transposed, up_bias, rows, width, hidden)
-        gelu_rows(lanes, rows * hidden // width, active, active, slope)
-        _linear_backward(
-            _at(dy, first), active, down, d_active, d_down, d_down_bias, rows, hidden, width
+        rows, d_middle = min(_ROWS, count - first), at(dx, first)
+        norm_rows(lanes, rows, at(middle, first), gain, offset, normal)
+        linear(active, normal, flipped, up_bias, rows, width)
+        gelu_rows(_WIDE, rows * hidden // len(_WIDE), active, active, slope)
+        linear_backward(
+            at(dy, first), active, down, NOTHING, d_active, d_down, d_down_bias, rows, hidden, width
         )
         for cell in range(0, rows * hidden, width):
-            own = _at(d_active, 0, cell)
-            store(own, 0, load(own, 0, like) * load(_at(slope, 0, cell), 0, like))
-        _linear_backward(d_active, normal, up, d_normal, d_up, d_up_bias, rows, width, hidden)
-        norm_rows_backward(
-            lanes, rows, _at(x, first), gain, d_normal, _at(dx, first), d_gain, d_offset
+            own = at(d_active, 0, cell)
+            store(own, 0, load(own, 0, like) * load(at(slope, 0, cell), 0, like))
+        linear_backward(
+            d_active, normal, up, NOTHING, d_normal, d_up, d_up_bias, rows, width, hidden
         )
+        norm_rows_backward(
+            lanes, rows, at(middle, first), gain, d_normal, d_middle, d_gain, d_offset
+        )
+        for row in range(rows):
+            add_to(d_middle, row, load(dy, first + row, like))
+        if output is not None:
+            linear_backward(
+                d_middle, at(mixed, first), output, NOTHING, at(d_mixed, first),
+                d_output, d_output_bias, rows, width, width,
+            )  # fmt: skip

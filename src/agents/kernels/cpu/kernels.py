@@ -1,23 +1,30 @@
 """The CPU's kernels."""
 
+from collections.abc import Sequence
+from itertools import chain
+
 from torch import Tensor
 
 from agents.kernels import plain
 from agents.kernels.cpu import attention, dense, layers
 from agents.kernels.cpu.segments import HostSegments
 from agents.kernels.fused import Fused
-from agents.kernels.interface import FeedForward, Kernels, Projection
+from agents.kernels.interface import Finish, Kernels, Layer, Norm
 
-_PROJECT = Fused(dense.project_forward, dense.backward)
-_FEED_FORWARD = Fused(dense.feed_forward, dense.backward)
+_PROJECT = Fused(dense.project_forward, dense.project_backward)
+_FINISH = Fused(dense.finish_forward, dense.finish_backward)
 
 
 class _CpuKernels(Kernels):
-    def project(self, inputs: Projection) -> Tensor:
-        return _PROJECT(inputs) if dense.suits(inputs) else super().project(inputs)
+    def project(self, norm: Norm, layers: Sequence[Layer]) -> Sequence[Tensor]:
+        if dense.suits(*[layer.weight for layer in layers]):
+            return _PROJECT.several(len(layers), (*norm, *chain(*layers)))
+        return super().project(norm, layers)
 
-    def feed_forward(self, inputs: FeedForward) -> Tensor:
-        return _FEED_FORWARD(inputs) if dense.suits(inputs) else super().feed_forward(inputs)
+    def finish(self, inputs: Finish, keep: Tensor | None = None) -> Tensor:
+        if keep is None and dense.suits(inputs.up):
+            return _FINISH(inputs)
+        return super().finish(inputs, keep)
 
 
 KERNELS = _CpuKernels(

@@ -1,10 +1,15 @@
 """Hands tensors to Numba kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from agents.kernels.cpu.simd import Rows
+from envs.batch import Ints
+from envs.jit import inline_jit
 
 
 def launch(kernel: Callable[..., None], *arguments: Any) -> None:
@@ -12,7 +17,24 @@ def launch(kernel: Callable[..., None], *arguments: Any) -> None:
     kernel(*[_convert(x) if isinstance(x, Tensor) else x for x in arguments])
 
 
+def listed(*lists: Iterable[Tensor]) -> Ints:
+    """[lists, tensors, 2] for kernels that take any number of tensors but compile once."""
+    return np.array([[_convert(x) for x in tensors] for tensors in lists])
+
+
+@inline_jit
+def entry(table: Ints, which: int, index: int) -> Rows:
+    """One tensor of `listed`."""
+    return table[which, index, 0], table[which, index, 1]
+
+
+def zeros_like(tensors: Sequence[Tensor | None]) -> list[Any]:
+    """Room for gradients that a kernel adds to."""
+    return [None if x is None else torch.zeros_like(x) for x in tensors]
+
+
 def _convert(x: Tensor) -> Any:
-    if x.dtype == torch.float32:
-        return x.data_ptr(), x.stride(-2) if x.dim() > 1 else 1
+    if x.dtype is torch.float32:
+        strides = x.stride()
+        return x.data_ptr(), strides[-2] if len(strides) > 1 else x.numel()
     return x.numpy()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from agents.kernels.cpu import simd
-from agents.kernels.cpu.launch import launch
+from agents.kernels.cpu.launch import launch, zeros_like
 from agents.kernels.cpu.simd import ONE, Lanes, Rows, Tile, add_to, load, row_sums, store
 from agents.kernels.fused import Inputs
 from agents.kernels.interface import FEATURE_CLIP, NORM_EPSILON, Activation, Embedding, Norm, Tokens
@@ -42,7 +42,7 @@ def embed_forward(layers: Embedding, tokens: Tokens) -> tuple[Tensor]:
 
 def embed_backward(grad: Tensor, _saved: Inputs, layers: Embedding, tokens: Tokens) -> Inputs:
     """A gradient for each of the layers' parameters."""
-    grads = [torch.zeros(x.shape) for x in layers]
+    grads = zeros_like(layers)
     launch(_embed_backward, simd.lanes(grad.shape[1]), _arrays(tokens), *layers[:3], grad, *grads)
     return grads
 
