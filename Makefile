@@ -43,6 +43,9 @@ $(VENV)/.core: pyproject.toml $(CONSTRAINTS)
 
 $(VENV)/.dev: $(VENV)/.core
 	$(INSTALL) -e '.[dev]'
+	@# entity-gym's own pins would not resolve. Where ragged-buffer has no wheel, its tests skip.
+	-$(INSTALL) --no-deps --ignore-requires-python --only-binary :all: \
+		entity-gym==0.1.10 ragged-buffer msgpack-numpy click tqdm
 	touch $@
 
 # Numba's cache misses edits to helpers that live in another file than their caller.

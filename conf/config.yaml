@@ -2,9 +2,9 @@
 defaults:
   - schema
   - _self_
-  - recipe: ${recipe_for:${env}}
+  - recipe: auto
   - env: snake
-  - net: roguenet
+  - net: null
   - net@vf_net: null
   - optim: null
   - ppo: null
@@ -12,6 +12,9 @@ defaults:
   - eval: null
   - sweep: null
   - override hydra/job_logging: none
+
+net:
+  kind: auto
 
 hydra:
   searchpath:

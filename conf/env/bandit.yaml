@@ -1,2 +1,1 @@
 id: bandit
-kwargs: {}

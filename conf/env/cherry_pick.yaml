@@ -1,3 +1,1 @@
 id: cherry_pick
-kwargs:
-  num_cherries: 32

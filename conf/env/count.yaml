@@ -1,3 +1,1 @@
 id: count
-kwargs:
-  masked_choices: 10

@@ -1,2 +1,1 @@
 id: floor_is_lava
-kwargs: {}

@@ -1,2 +1,1 @@
 id: move_to_origin
-kwargs: {}

@@ -1,2 +1,1 @@
 id: not_hotdog
-kwargs: {}

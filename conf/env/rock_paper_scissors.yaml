@@ -1,3 +1,1 @@
 id: rock_paper_scissors
-kwargs:
-  cheat: false

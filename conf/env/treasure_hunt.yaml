@@ -1,3 +1,1 @@
 id: treasure_hunt
-kwargs:
-  max_steps: 200

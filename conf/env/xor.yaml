@@ -1,2 +1,1 @@
 id: xor
-kwargs: {}

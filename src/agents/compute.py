@@ -16,8 +16,9 @@ from agents.kernels import plain
 from agents.kernels.fused import kernels_for
 from agents.kernels.interface import Kernels
 from agents.packet import Packet
-from agents.ragged import split_evenly, tree_map
+from agents.ragged import split_evenly
 from agents.team import Team
+from envs.trees import tree_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -47,6 +48,11 @@ class Compute:
             return kernels
         attend, embed, norm = kernels.attend, kernels.embed, kernels.layer_norm
         return Kernels(attend, embed, plain.linear, norm, plain.gelu, kernels.segments)
+
+    @cached_property
+    def on_numba(self) -> bool:
+        """Whether fused code for the CPU may stand in for plain PyTorch."""
+        return self.fused and self.device.type == "cpu"
 
     def autocast(self) -> AbstractContextManager[Any]:
         """A context in which matrix products have the chosen precision."""

@@ -45,6 +45,7 @@ class RolloutConfig:
     num_envs: int = 128  # copies of the env
     steps: int = 16  # per env between updates
     groups: int | Auto = "auto"  # slices of the envs that cores play at the same time
+    processes: int | Auto = "auto"  # workers that step the envs, or 1 for none; changes no result
 
     @property
     def frames(self) -> int:
@@ -54,4 +55,6 @@ class RolloutConfig:
     def __post_init__(self) -> None:
         require_within(1, 1 << 20, num_envs=self.num_envs, steps=self.steps)
         require_within(1, self.num_envs, groups=None if self.groups == "auto" else self.groups)
+        processes = None if self.processes == "auto" else self.processes
+        require_within(1, min(self.num_envs, 1024), processes=processes)
         require(self.frames <= 1 << 26, f"num_envs times steps must be at most {1 << 26:,}")

@@ -1,54 +1,54 @@
 """The choices of n actors on one action. Masked options have probability exactly 0."""
 
-from typing import Protocol
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from agents.kernels.interface import MASKED, Kernels, gumbel_scores, label_log_probs
 from agents.segments import Segments
-
-_MASKED = -1e30  # finite, so that 0 times it is 0 and a row of padding gives no NaN
 
 
 class Distribution(Protocol):
     """Independent choices, one per actor."""
 
-    actors: Segments  # by frame
+    @property
+    def actors(self) -> Segments:
+        """By frame."""
 
-    def choose(self, noise: Tensor | None) -> Tensor:
-        """[n] a draw, given a uniform number in (0, 1) for each option, or else the likeliest."""
+    def draw(self, noise: Tensor | None) -> Sequence[Tensor]:
+        """[n, ...] each actor's choice, and [n] its log-probability.
 
-    def log_prob(self, choice: Tensor) -> Tensor:
-        """[n] the log-probability of each actor's choice."""
+        `noise` holds a uniform number in (0, 1) for each option or element. Without it, the choice
+        is the likeliest.
+        """
 
-    def entropy(self) -> Tensor:
-        """[n] in nats."""
-
-
-def _scores(log_probs: Tensor, noise: Tensor | None) -> Tensor:
-    """Scores whose largest is a fair draw (the Gumbel-max trick)."""
-    return log_probs if noise is None else log_probs - noise.log().neg_().log_()
+    def score(self, choice: Tensor) -> Sequence[Tensor]:
+        """[n] each: the log-probability of each actor's choice, and its entropy in nats."""
 
 
-class Labels:
+class Labels(NamedTuple):
     """Every actor has the same options."""
 
-    def __init__(self, logits: Tensor, allowed: Tensor | None, actors: Segments) -> None:
-        self.actors = actors
-        logits = logits if allowed is None else logits.where(allowed, _MASKED)
-        self.log_probs = logits.log_softmax(1)  # [n, labels]
+    logits: Tensor  # [n, labels]
+    allowed: Tensor | None
+    actors: Segments
+    kernels: Kernels
 
-    def choose(self, noise: Tensor | None) -> Tensor:
-        """See `Distribution`."""
-        return _scores(self.log_probs, noise).argmax(1)
+    @property
+    def log_probs(self) -> Tensor:
+        """[n, labels]."""
+        return label_log_probs(self.logits, self.allowed)
 
-    def log_prob(self, choice: Tensor) -> Tensor:
+    def draw(self, noise: Tensor | None) -> Sequence[Tensor]:
         """See `Distribution`."""
-        return self.log_probs.gather(1, choice[:, None]).squeeze(1)
+        return self.kernels.draw_labels(self.logits, self.allowed, noise)
 
-    def entropy(self) -> Tensor:
+    def score(self, choice: Tensor) -> Sequence[Tensor]:
         """See `Distribution`."""
-        return -(self.log_probs.exp() * self.log_probs).sum(1)
+        return self.kernels.score_labels(self.logits, self.allowed, choice)
 
 
 class Targets:
@@ -58,20 +58,45 @@ class Targets:
         self, logits: Tensor, allowed: Tensor, options: Segments, actors: Segments
     ) -> None:
         self.actors, self.options = actors, options
-        self.log_probs = options.log_softmax(logits.where(allowed, _MASKED))  # [options]
+        self.log_probs = options.log_softmax(logits.where(allowed, MASKED))  # [options]
 
-    def choose(self, noise: Tensor | None) -> Tensor:
+    def draw(self, noise: Tensor | None) -> Sequence[Tensor]:
         """See `Distribution`."""
-        scores, options = _scores(self.log_probs, noise), self.options
+        scores, options = gumbel_scores(self.log_probs, noise), self.options
         is_best = scores == options.spread(options.max(scores))
         position = (options.rows - options.spread(options.starts)).float()
-        return -options.max(torch.where(is_best, -position, _MASKED)).long()  # the first of equals
+        choice = -options.max(torch.where(is_best, -position, MASKED)).long()  # the first of equals
+        return choice, self._log_prob(choice)
 
-    def log_prob(self, choice: Tensor) -> Tensor:
+    def score(self, choice: Tensor) -> Sequence[Tensor]:
         """See `Distribution`."""
+        return self._log_prob(choice), -self.options.sum(self.log_probs.exp() * self.log_probs)
+
+    def _log_prob(self, choice: Tensor) -> Tensor:
         rows = (self.options.starts + choice).clamp_(max=self.options.size - 1)
         return self.log_probs.index_select(0, rows)
 
-    def entropy(self) -> Tensor:
+
+class Gaussian(NamedTuple):
+    """Each actor draws a vector of independent normal elements."""
+
+    mean: Tensor  # [n, size]
+    log_std: Tensor  # [size]
+    actors: Segments
+
+    def draw(self, noise: Tensor | None) -> Sequence[Tensor]:
         """See `Distribution`."""
-        return -self.options.sum(self.log_probs.exp() * self.log_probs)
+        choice = self.mean
+        if noise is not None:
+            normal = torch.special.ndtri(noise.clamp(min=2.0**-24))  # padding holds zeros
+            choice = choice.addcmul(normal, self.log_std.exp())
+        return choice, self._log_prob(choice)
+
+    def score(self, choice: Tensor) -> Sequence[Tensor]:
+        """See `Distribution`."""
+        entropy = (self.log_std + math.log(2 * math.pi * math.e) / 2).sum()
+        return self._log_prob(choice), entropy.expand(choice.shape[0])
+
+    def _log_prob(self, choice: Tensor) -> Tensor:
+        distances = ((choice - self.mean) / self.log_std.exp()).square()
+        return (distances * -0.5 - (self.log_std + math.log(2 * math.pi) / 2)).sum(1)

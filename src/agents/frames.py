@@ -6,9 +6,9 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from agents.ragged import Array, Column
-from envs.batch import Batch, Bools, Choice, Entities, Floats, Ints, Places
+from envs.batch import Batch, Bools, Choice, Entities, Floats, Ints, Places, leading
 from envs.jit import array_jit
-from envs.spaces import Categorical, Spaces
+from envs.spaces import Spaces
 
 GLOBAL_TYPE = "__global__"
 
@@ -31,7 +31,7 @@ class Decisions(NamedTuple, Generic[Array]):
 
 
 class Frames(NamedTuple, Generic[Array]):
-    """B frames, as a tree in the sense of `agents.ragged`."""
+    """B frames, as a tree in the sense of `envs.trees`."""
 
     tokens: TokenRows[Array]
     # Positions of the tokens that reach the heads: actors, targets and hidden entities, or all
@@ -40,12 +40,13 @@ class Frames(NamedTuple, Generic[Array]):
     # How many pairs the queries "tokens" or "read" form with all tokens, as rows of no width.
     pairs: dict[str, Column[Array]]
     decisions: dict[str, Decisions[Array]]
+    images: dict[str, Array]  # [B, height, width, channels]
 
 
 def token_features(spaces: Spaces) -> dict[str, tuple[str | None, ...]]:
     """For each type of token its columns: own features, unused ones, then the global features."""
     types = dict(spaces.entities)
-    if _has_global_token(spaces):
+    if spaces.has_global_action:
         types[GLOBAL_TYPE] = ()
     return {
         name: (*own, *[None] * (spaces.width - len(own)), *spaces.global_features)
@@ -55,10 +56,12 @@ def token_features(spaces: Spaces) -> dict[str, tuple[str | None, ...]]:
 
 def frames_of(batch: Batch, spaces: Spaces, queries: Collection[str]) -> Frames[np.ndarray]:
     """Lay out a batch. `queries` names the entries of `Frames.pairs` that the network needs."""
+    if not spaces.entities:
+        return _flat_frames(batch, spaces, queries)
     tokens = _tokens(batch.entities, batch.global_features, spaces)
     choices = {name: batch.choices[name] for name in spaces.actions}
     for name, space in spaces.actions.items():
-        if isinstance(space, Categorical) and space.is_global:
+        if space.is_global:
             counts = choices[name].actors.counts
             last = Places(counts, np.repeat(tokens.counts - 1, counts))
             choices[name] = choices[name]._replace(actors=last)
@@ -88,16 +91,30 @@ def frames_of(batch: Batch, spaces: Spaces, queries: Collection[str]) -> Frames[
         Column(read_counts, read_positions),
         {name: Column(n, np.empty((n.sum(), 0), np.bool_)) for name, n in pairs.items()},
         {name: decisions(name, choice) for name, choice in choices.items()},
+        _images(batch, spaces),
     )
 
 
-def _has_global_token(spaces: Spaces) -> bool:
-    return any(isinstance(a, Categorical) and a.is_global for a in spaces.actions.values())
+def _flat_frames(batch: Batch, spaces: Spaces, queries: Collection[str]) -> Frames[np.ndarray]:
+    """`frames_of` where the global token is the only one, which needs none of the searching."""
+    ones, zeros = leading(batch.size)
+    decisions: dict[str, Decisions[np.ndarray]] = {}
+    for name in spaces.actions:
+        (counts, positions), allowed, _ = batch.choices[name]
+        mask: Column[np.ndarray] | None = None if allowed is None else Column(counts, allowed)
+        decisions[name] = Decisions(Column(counts, zeros[: len(positions)]), None, mask)
+    pairs = {name: Column(ones, np.empty((len(ones), 0), np.bool_)) for name in queries}
+    tokens: TokenRows[np.ndarray] = TokenRows(ones, batch.global_features, zeros, None)
+    return Frames(tokens, Column(ones, zeros), pairs, decisions, _images(batch, spaces))
+
+
+def _images(batch: Batch, spaces: Spaces) -> dict[str, np.ndarray]:
+    return {name: batch.images[name] for name in spaces.images}
 
 
 def _tokens(entities: Entities, global_features: Floats, spaces: Spaces) -> TokenRows[np.ndarray]:
     counts, features, kinds, visible = entities
-    extra = _has_global_token(spaces)
+    extra = spaces.has_global_action
     if extra or spaces.global_features:
         features = _widened(counts, features, global_features, extra)
     if extra:

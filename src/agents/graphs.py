@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from agents.packet import Packet
-from agents.ragged import leaves, tree_map
+from envs.trees import leaves, tree_map
 
 Result = TypeVar("Result")
 

@@ -66,7 +66,10 @@ class Learner(Protocol):
         """The sizes that it chose, for the banner."""
 
     def step(self, remaining: float) -> Metrics:
-        """Learn a little. `remaining` is the share of the run still ahead, for schedules."""
+        """Learn a little. `remaining` is the share of the run still ahead, for schedules.
+
+        If an env fails, the learner must be left as a checkpoint may hold it.
+        """
 
     def state(self) -> State:
         """All that `restore` needs besides the policy, on the CPU."""

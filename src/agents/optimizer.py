@@ -7,11 +7,14 @@ its Muon works in bfloat16, which most CPUs emulate. Tests hold both against tor
 from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from agents.config import OptimConfig
 from agents.learner import State
+from envs.batch import Floats, Ints
+from envs.jit import unchecked_jit
 
 _BETAS, _EPSILON, _MUON_MOMENTUM = (0.9, 0.999), 1e-5, 0.95
 
@@ -20,10 +23,15 @@ class Optimizer:
     """Clips a gradient and takes a step. It never waits for the device."""
 
     def __init__(
-        self, config: OptimConfig, parameters: Sequence[nn.Parameter], matrices: Collection[Tensor]
+        self,
+        config: OptimConfig,
+        parameters: Sequence[nn.Parameter],
+        matrices: Collection[Tensor],
+        *,
+        fused: bool = False,
     ) -> None:
         """Moves `parameters` into one buffer. Muon, if chosen, trains those among `matrices`."""
-        self.config = config
+        self.config, self._fused = config, fused
         chosen = {id(matrix) for matrix in matrices} if config.kind == "muon" else set()
         muon = sorted((p for p in parameters if id(p) in chosen), key=lambda p: p.shape)
         # Odd sizes go last, so that the others stay aligned for vector loads.
@@ -42,11 +50,20 @@ class Optimizer:
     def step(self, gradient: Tensor, rate: Tensor) -> Tensor:
         """Step at `rate` times the configured learning rates. Returns the norm before clipping."""
         norm = gradient.norm()
-        gradient = gradient * (self.config.max_grad_norm / (norm + 1e-6)).clamp(max=1)
-        self.count += 1
-        self._adamw(gradient[self._split :], rate * self.config.lr)
-        if self._split:
-            self._muon(gradient[: self._split], rate * self.config.muon_lr)
+        limit, split = self.config.max_grad_norm, self._split
+        factor = (
+            min(limit / (norm.item() + 1e-6), 1.0)
+            if self._fused
+            else (limit / (norm + 1e-6)).clamp(max=1)
+        )
+        if self._fused:
+            state = self.weights.numpy(), self.momentum.numpy(), self.squares.numpy()
+            lr, decay = rate.item() * self.config.lr, self.config.weight_decay
+            _adamw(gradient.numpy(), *state, self.count.numpy(), float(factor), lr, decay)
+        else:
+            self._adamw(gradient[split:] * factor, rate * self.config.lr)
+        if split:
+            self._muon(gradient[:split] * factor, rate * self.config.muon_lr)
         return norm  # type: ignore[no-any-return]
 
     def state(self) -> State:
@@ -63,6 +80,7 @@ class Optimizer:
 
     def _adamw(self, gradient: Tensor, lr: Tensor) -> None:
         """Loshchilov and Hutter 2019."""
+        self.count += 1
         momentum = self.momentum[self._split :].lerp_(gradient, 1 - _BETAS[0])
         self.squares.lerp_(gradient.square(), 1 - _BETAS[1])
         spread = (self.squares / (1 - _BETAS[1] ** self.count)).sqrt_().add_(_EPSILON)
@@ -85,6 +103,24 @@ class Optimizer:
         if self.config.weight_decay:
             direction.add_(weights, alpha=self.config.weight_decay)
         weights.addcmul_(direction, lr, value=-1)
+
+
+@unchecked_jit
+def _adamw(
+    gradient: Floats, weights: Floats, momentum: Floats, squares: Floats, count: Ints,
+    factor: float, lr: float, decay: float,
+) -> None:  # fmt: skip
+    """The fused twin of `Optimizer._adamw`, for the last `len(squares)` weights."""
+    count[()] += 1
+    start, f32 = len(weights) - len(squares), np.float32
+    gradient, weights, momentum = gradient[start:], weights[start:], momentum[start:]
+    first, second = f32(1 - _BETAS[0] ** count[()]), f32(1 - _BETAS[1] ** count[()])
+    for i in range(len(squares)):
+        g = gradient[i] * f32(factor)
+        momentum[i] += (g - momentum[i]) * f32(1 - _BETAS[0])
+        squares[i] += (g * g - squares[i]) * f32(1 - _BETAS[1])
+        direction = momentum[i] / ((np.sqrt(squares[i] / second) + f32(_EPSILON)) * first)
+        weights[i] -= f32(lr) * (direction + f32(decay) * weights[i])
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

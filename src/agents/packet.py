@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agents.ragged import is_group, leaves, rounded_rows, tree_map
+from agents.ragged import rounded_rows
+from envs.trees import is_group, leaves, tree_map
 
 _ALIGNMENT = 64  # bytes
 

@@ -18,7 +18,7 @@ from agents.ragged import Array, Column, concatenate, slice_frames
 from envs.batch import Actions, Batch, Floats, Ints
 from envs.jit import array_jit
 from envs.settings import build
-from envs.spaces import Categorical, Spaces
+from envs.spaces import Categorical, Continuous, SelectEntity, Spaces
 from envs.streams import Keys, fold
 from envs.validation import check_features, check_structure
 
@@ -29,7 +29,7 @@ class Taken(NamedTuple, Generic[Array]):
     """What the actors of one action chose."""
 
     counts: Array  # [B]
-    choice: Array  # [actors]
+    choice: Array  # [actors], or [actors, size] before `Continuous.fit`
     log_prob: Array  # [actors]
 
 
@@ -63,8 +63,8 @@ class NetworkPolicy:
 
     def act(self, batch: Batch, keys: Keys | None = None) -> Actions:
         """Draw with one key per frame, or without keys take the likeliest action."""
-        check_structure(self.spaces, batch, range(batch.size))
-        check_features(self.spaces, batch, range(batch.size))
+        check_structure(self.spaces, batch, batch.size)
+        check_features(self.spaces, batch)
         return self.play(batch, keys).actions
 
     def play(self, batch: Batch, keys: Keys | None) -> Turn:
@@ -74,12 +74,8 @@ class NetworkPolicy:
         played, actions = [], []
         for piece in self.fitting((frames, noise), loads):
             record, joined = self._choose(piece)
-            choices, start, chosen = joined.cpu().numpy(), 0, {}
-            for name, (actors, _, _) in piece[0].decisions.items():
-                chosen[name] = choices[start : start + len(actors.values)]
-                start += len(record.taken[name].choice)
             played.append(record)
-            actions.append(chosen)
+            actions.append(self._actions(joined.cpu().numpy(), piece[0], record))
         return Turn(concatenate(actions), played, loads)
 
     @torch.inference_mode()
@@ -124,14 +120,27 @@ class NetworkPolicy:
         runs = self.compute.fitting(loads)
         return [tree] if len(runs) == 1 else [slice_frames(tree, run) for run in runs]
 
+    def _actions(self, joined: np.ndarray, frames: Frames[np.ndarray], record: Played) -> Actions:
+        """Each action's part of all choices, without padding and in the env's own terms."""
+        actions, start = {}, 0
+        for name, space in self.spaces.actions.items():
+            choice, count = record.taken[name].choice, len(frames.decisions[name].actors.values)
+            own, start = joined[start : start + choice.numel()], start + choice.numel()
+            if isinstance(space, Continuous):
+                actions[name] = space.fit(own.reshape(choice.shape)[:count])
+            else:
+                actions[name] = own[:count].astype(np.int64, copy=False)
+        return actions
+
     def _noise(self, frames: Frames[np.ndarray], keys: Keys) -> dict[str, Column[np.ndarray]]:
         """A uniform number for each option of each actor, decided by the key of its frame alone."""
         noise = {}
         for stream, (name, space) in enumerate(self.spaces.actions.items()):
             actors, _, allowed = frames.decisions[name]
-            if isinstance(space, Categorical):
-                values = _uniforms(keys, stream, actors.counts * len(space.labels))
-                noise[name] = Column(actors.counts, values.reshape(-1, len(space.labels)))
+            if not isinstance(space, SelectEntity):
+                size = len(space.labels if isinstance(space, Categorical) else space.low)
+                values = _uniforms(keys, stream, actors.counts * size)
+                noise[name] = Column(actors.counts, values.reshape(-1, size))
             elif allowed:
                 noise[name] = Column(allowed.counts, _uniforms(keys, stream, allowed.counts))
         return noise
@@ -145,9 +154,9 @@ class NetworkPolicy:
         actions, value = self.network(frames, self.compute)
         taken = {}
         for name, distribution in actions.items():
-            choice = distribution.choose(noise[name].values if noise else None)
-            taken[name] = Taken(distribution.actors.counts, choice, distribution.log_prob(choice))
-        return Played(frames, taken, value), concatenate([x.choice for x in taken.values()])
+            drawn = distribution.draw(noise[name].values if noise else None)
+            taken[name] = Taken(distribution.actors.counts, *drawn)
+        return Played(frames, taken, value), concatenate([x.choice.ravel() for x in taken.values()])
 
 
 @array_jit

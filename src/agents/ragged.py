@@ -1,9 +1,4 @@
-"""Trees of per-frame data, and how to join and slice their frames.
-
-A tree is tuples, lists and dicts with arrays or None at the leaves. A named tuple whose first field
-is `counts` is a *group*: frame b owns `counts[b]` rows of each of its other fields, its columns.
-Any other leaf has one row per frame.
-"""
+"""How to join, slice and pad the frames of trees, in the sense of `envs.trees`."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -12,6 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+
+from envs.trees import is_group, tree_map
 
 Tree = TypeVar("Tree")
 Array = TypeVar("Array")  # NumPy's on the host, torch's on the device
@@ -22,40 +19,6 @@ class Column(NamedTuple, Generic[Array]):
 
     counts: Array
     values: Array
-
-
-def is_group(node: Any) -> bool:
-    """Whether a node of a tree is a group."""
-    return hasattr(node, "counts")
-
-
-def tree_map(function: Callable[..., Any], *trees: Any, groups: bool = False) -> Any:
-    """Call `function` on matching leaves. With `groups`, a whole group counts as a leaf."""
-
-    def visit(*nodes: Any) -> Any:
-        node = nodes[0]
-        if isinstance(node, (tuple, list)) and not (groups and is_group(node)):
-            children = map(visit, *nodes)
-            return type(node)(*children) if hasattr(node, "_fields") else type(node)(children)
-        if isinstance(node, dict):
-            return {name: visit(*[other[name] for other in nodes]) for name in node}
-        return None if node is None else function(*nodes)
-
-    return visit(*trees)
-
-
-def leaves(tree: Any, *, groups: bool = False) -> list[Any]:
-    """What `tree_map` would visit, in the same order."""
-    found, waiting = [], [tree]
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, (tuple, list)) and not (groups and is_group(node)):
-            waiting += node[::-1]
-        elif isinstance(node, dict):
-            waiting += reversed(node.values())
-        elif node is not None:
-            found.append(node)
-    return found
 
 
 def with_columns(group: Any, counts: Any, change: Callable[[Any], Any]) -> Any:

@@ -9,18 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from agents.compute import Compute
-from agents.ragged import (
-    Tree,
-    concatenate,
-    has_data,
-    is_group,
-    leaves,
-    rounded_rows,
-    tree_map,
-    with_columns,
-)
+from agents.ragged import Tree, concatenate, has_data, rounded_rows, with_columns
 from envs.batch import Ints
 from envs.jit import array_jit
+from envs.trees import is_group, leaves, tree_map
 
 
 class Store(Generic[Tree]):

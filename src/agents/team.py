@@ -8,17 +8,16 @@ part, each taking its share of the items and then reading the others' results.
 import mmap
 import os
 import pickle
-import signal
 import time
 import traceback
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from multiprocessing import Pipe
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn, TypeVar
 
+from envs import children
 from envs.errors import UserError
 
 Item = TypeVar("Item")
@@ -77,29 +76,22 @@ class Team:
         self._boxes = [[os.memfd_create("ennead") for _ in range(self.size)] for _ in range(2)]
         try:
             for member in range(1, self.size):
-                self._fork(member, by_id)
+                pid, link = children.fork(partial(self._serve, member, by_id))
+                self._links[pid] = link
             yield call
         finally:
             for pid, link in self._links.items():
-                link.close()
-                os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
+                children.end(pid, link)
             for box in self._boxes[0] + self._boxes[1]:
                 os.close(box)
             self._links, self._boxes = {}, []
 
-    def _fork(self, member: int, targets: dict[int, Any]) -> None:
-        near, far = Pipe()
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            pid = os.fork()  # helpers only compute, so other threads' locks are not in their way
-        if pid:
-            far.close()
-            self._links[pid] = near
-            return
-        for link in (near, *self._links.values()):  # or the leader's death would go unnoticed
-            link.close()
-        self._member, self._links = member, {os.getppid(): far}
-        _serve(targets, far)
+    def _serve(self, member: int, targets: dict[int, Any], leader: Connection) -> NoReturn:
+        """A helper's life. The leader meets the same errors, and reports them."""
+        self._member, self._links = member, {os.getppid(): leader}
+        while True:
+            target, name, arguments = leader.recv()
+            getattr(targets[target], name)(*arguments)
 
     def _exchange(self, share: Callable[[int], list[Result]]) -> list[list[Result]]:
         # The sets alternate, since a member may write again while another is still reading.
@@ -156,15 +148,3 @@ def _named(pid: int) -> Iterator[None]:
         yield
     except (EOFError, ConnectionError):
         raise HelperError(f"helper process {pid} died, perhaps for lack of memory") from None
-
-
-def _serve(targets: dict[int, Any], leader: Connection) -> NoReturn:
-    """A helper's life. It ends in silence, since the leader meets and reports the same errors."""
-    try:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
-        while True:
-            target, name, arguments = leader.recv()
-            getattr(targets[target], name)(*arguments)
-    finally:
-        os._exit(0)

@@ -16,8 +16,8 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Bools = NDArray[np.bool_]
 
-Actions = Mapping[str, Ints]
-"""For each action, one number per actor: a label's position, or a position among the targets."""
+Actions = Mapping[str, NDArray[Any]]
+"""For each action, a row per actor: a position among the labels or the targets, or a vector."""
 
 
 class Places(NamedTuple):
@@ -58,6 +58,7 @@ class Batch(NamedTuple):
     entities: Entities
     global_features: Floats  # [B, len(spaces.global_features)]
     choices: Mapping[str, Choice]  # one for every action in the spaces
+    images: Mapping[str, NDArray[Any]] = {}  # [B, height, width, channels] uint8 or float32
 
     @property
     def size(self) -> int:
@@ -78,12 +79,23 @@ class Batch(NamedTuple):
             return Choice(group(actors), rows(allowed, options), group(targets))
 
         choices = {name: choice(*old) for name, old in self.choices.items()}
-        return Batch(group(self.entities), self.global_features[chosen], choices)
+        images = {name: image[chosen] for name, image in self.images.items()}
+        return Batch(group(self.entities), self.global_features[chosen], choices, images)
 
 
 def leading(size: int, count: int = 1) -> Places:
     """The first `count` entities of each frame, or each frame as the actor of a global action."""
-    return Places(np.full(size, count), np.arange(count)[None].repeat(size, 0).ravel())
+    return Places(*_leading(size, count))
+
+
+def no_entities(size: int) -> Entities:
+    """For frames that hold only global features and images."""
+    return Entities(np.zeros(size, np.int64), np.empty((0, 0), np.float32), np.empty(0, np.int64))
+
+
+@array_jit
+def _leading(size: int, count: int) -> tuple[Ints, Ints]:
+    return np.full(size, count), np.arange(size * count) % max(count, 1)
 
 
 @array_jit

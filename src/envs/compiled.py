@@ -125,6 +125,10 @@ class CompiledEnv(VecEnv):
     def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:
         """The decisions that the frames ask for."""
 
+    def images(self, envs: Ints) -> dict[str, NDArray[Any]]:  # noqa: ARG002
+        """The images of the frames, if the spaces have any."""
+        return {}
+
     def training_reward(self, games: Games) -> NDArray[np.float64]:
         """What learners see of the step just played."""
         return games["reward"].copy()
@@ -145,7 +149,9 @@ class CompiledEnv(VecEnv):
         games["reward"] = games["terminated"] = games["truncated"] = 0
         self.advance(indices, actions)
         reward, terminated = games["reward"].copy(), games["terminated"].copy()
-        truncated = (games["truncated"] | (games["steps"] == (self.max_steps or 0))) & ~terminated
+        truncated = (
+            games["truncated"] | (games["steps"] >= (self.max_steps or np.inf))
+        ) & ~terminated
         training_reward = self.training_reward(games)
         ended = indices[terminated | truncated]
         final, metrics = None, {}
@@ -171,7 +177,9 @@ class CompiledEnv(VecEnv):
         self.describe(envs, sheet)
         rows = sheet.filled[0]
         entities = Entities(sheet.counts, sheet.features[:rows], sheet.kinds[:rows])
-        return Batch(entities, sheet.global_features, self.choices(envs, entities))
+        return Batch(
+            entities, sheet.global_features, self.choices(envs, entities), self.images(envs)
+        )
 
     def figures(self, envs: slice = ALL) -> dict[str, NDArray[Any]]:
         return self.metrics(self.games[envs].copy())

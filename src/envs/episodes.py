@@ -1,6 +1,6 @@
 """Adds up steps into episodes, for training and evaluation alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from envs.vector import ALL, Step
 
 Episodes = dict[str, NDArray[Any]]
 """One entry per episode under `return`, `length` and each of the env's own metrics."""
+_RESERVED = ("return", "length", "return_error", "episodes", "cut")
 
 
 class EpisodeCounter:
@@ -23,13 +24,26 @@ class EpisodeCounter:
         """Add a step, and return the episodes that it ended, in the order of their envs."""
         returns, lengths = self.returns[envs], self.lengths[envs]
         returns += step.reward
-        lengths += 1
+        lengths += 1 if step.idle is None else ~step.idle
         if step.final is None:
             return {}
         ended = step.ended
-        episodes: Episodes = {"return": returns[ended], "length": lengths[ended], **step.metrics}
+        episodes: Episodes = {"return": returns[ended], "length": lengths[ended]} | own(
+            step.metrics
+        )
         returns[ended], lengths[ended] = 0, 0
         return episodes
+
+
+def own(metrics: Mapping[str, NDArray[Any]]) -> Episodes:
+    """An env's own figures, with `env_` before any name that one of ours has."""
+    return {f"env_{name}" if name in _RESERVED else name: x for name, x in metrics.items()}
+
+
+def tabulate(figures: Sequence[Mapping[str, float]]) -> Episodes:
+    """The figures of each of some episodes as columns, with NaN where one lacks a figure."""
+    names = {name: None for episode in figures for name in episode}
+    return {name: np.array([x.get(name, np.nan) for x in figures], float) for name in names}
 
 
 def join_episodes(parts: Iterable[Episodes]) -> Episodes:

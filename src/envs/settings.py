@@ -1,7 +1,8 @@
 """Builds typed settings from plain data, refusing what does not fit. Nothing is interpolated."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
 from dataclasses import is_dataclass
 from difflib import get_close_matches
 from types import UnionType
@@ -34,7 +35,38 @@ def keywords(target: Callable[..., Any], data: Any, path: str) -> dict[str, Any]
     prefix = f"{path}." if path else ""
     parameters = inspect.signature(target).parameters.values()
     known = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
-    for key in data:
+    check_keys(known, data, prefix)
+    hints = get_type_hints(target if is_dataclass(target) else target.__init__)
+    return {key: _convert(hints.get(key, Any), value, prefix + key) for key, value in data.items()}
+
+
+def loose_keywords(
+    target: Callable[..., Any], data: Mapping[str, Any], path: str, skip: int = 0
+) -> dict[str, Any]:
+    """`keywords` for other people's code, whose hints may be anything: only names are checked.
+
+    The caller supplies the first `skip` parameters.
+    """
+    parameters = [
+        p
+        for place, p in enumerate(inspect.signature(target).parameters.values())
+        if place >= skip or p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD)
+    ]
+    known = {p.name: p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    check_keys(known, data.keys() & known if takes_any else data, f"{path}.")
+    counts = {
+        k for k, p in known.items() if type(p.default) is int and p.annotation in (int, "int")
+    }
+    return {
+        key: int(x) if key in counts and isinstance(x, float) and x.is_integer() else deepcopy(x)
+        for key, x in data.items()
+    }
+
+
+def check_keys(known: Mapping[str, inspect.Parameter], given: Collection[str], prefix: str) -> None:
+    """Refuse keys that no parameter has, and parameters without a default that no key sets."""
+    for key in given:
         if key not in known:
             close = get_close_matches(str(key), known, 1)
             hint = (
@@ -44,10 +76,8 @@ def keywords(target: Callable[..., Any], data: Any, path: str) -> dict[str, Any]
             )
             raise ConfigError(f"unknown key {prefix + str(key)!r}. {hint}")
     for name, parameter in known.items():
-        if parameter.default is parameter.empty and name not in data:
+        if parameter.default is parameter.empty and name not in given:
             raise ConfigError(f"{prefix}{name} must be set")
-    hints = get_type_hints(target if is_dataclass(target) else target.__init__)
-    return {key: _convert(hints.get(key, Any), value, prefix + key) for key, value in data.items()}
 
 
 def _convert(hint: Any, value: Any, path: str) -> Any:

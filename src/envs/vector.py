@@ -2,18 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from envs.batch import Actions, Batch, Bools, Ints
+from envs.errors import EnvError
 from envs.spaces import Spaces
 from envs.streams import Keys
 
 ALL = slice(None)
 Picture = NDArray[np.uint8]  # [height, width, 3] RGB
 Snapshot = dict[str, NDArray[Any]]
+"""Numeric arrays with a row per env. One named `X.rows` has as many per env as `X.counts` says."""
 
 
 class Step(NamedTuple):
@@ -26,6 +29,7 @@ class Step(NamedTuple):
     truncated: Bools  # [B] cut short by a limit; never set together with `terminated`
     final: Batch | None  # the last frames of the E episodes, or None if there are none
     metrics: Mapping[str, NDArray[Any]]  # [E] each, the env's own figures for those episodes
+    idle: Bools | None = None  # [B] the env spent this step on a reset, so nothing is to be learned
 
     @property
     def ended(self) -> Bools:
@@ -52,6 +56,8 @@ class VecEnv(ABC):
     num_envs: int
     players: int = 1  # envs per match
     divisible: bool = False  # whether threads, or forked copies, may each step their own slice
+    lockstep: bool = False  # whether it can only step all envs at once
+    checks_itself: bool = False  # whether it refuses malformed frames before handing them over
 
     @abstractmethod
     def reset(self, seeds: Keys, envs: slice = ALL) -> Batch:
@@ -65,13 +71,20 @@ class VecEnv(ABC):
     def observe(self, envs: slice = ALL) -> Batch:
         """The current frames. Changes nothing."""
 
-    @abstractmethod
-    def snapshot(self, envs: slice = ALL) -> Snapshot:
-        """A copy of all state, generators included, as numeric arrays with a row per env."""
+    def snapshot(self, envs: slice = ALL) -> Snapshot:  # noqa: ARG002
+        """A copy of all state, generators included. Without one, a resumed run starts afresh."""
+        return {}
 
-    @abstractmethod
-    def restore(self, snapshot: Snapshot) -> None:
-        """Go back to a snapshot of all envs, taken from one built with the same arguments."""
+    def restore(self, snapshot: Snapshot) -> Bools | None:  # noqa: ARG002
+        """Go back to a snapshot of all envs, taken from one built with the same arguments.
+
+        Returns which envs could not, and are at the start of an episode instead, if any.
+        """
+        return np.ones(self.num_envs, np.bool_)
+
+    def configure(self, settings: Mapping[str, Any]) -> None:
+        """Change attributes of every env, as a curriculum does."""
+        set_attributes(self, settings)
 
     def seats(self, envs: slice = ALL) -> Seats:
         """By default every player moves at every step."""
@@ -88,3 +101,29 @@ class VecEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release whatever the env holds."""
+
+
+def set_attributes(env: object, settings: Mapping[str, Any]) -> None:
+    """Change attributes, which must exist."""
+    for name, value in settings.items():
+        if not hasattr(env, name):
+            raise EnvError(f"{type(env).__name__} has no attribute {name!r} to change")
+        setattr(env, name, value)
+
+
+def slice_snapshot(snapshot: Snapshot, envs: slice) -> Snapshot:
+    """The part of a snapshot that belongs to some envs."""
+
+    def rows(name: str) -> slice:
+        if not name.endswith(".rows"):
+            return envs
+        counts = snapshot[name.removesuffix("rows") + "counts"]
+        return slice(counts[: envs.start].sum(), counts[: envs.stop].sum())
+
+    return {name: array[rows(name)] for name, array in snapshot.items()}
+
+
+def even_slices(count: int, parts: int, players: int = 1) -> list[slice]:
+    """`count` envs in near-equal runs of whole matches."""
+    bounds = [count // players * i // parts * players for i in range(parts + 1)]
+    return [slice(*pair) for pair in pairwise(bounds)]

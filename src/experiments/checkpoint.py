@@ -16,9 +16,10 @@ from safetensors.torch import load_file, save
 
 from agents.compute import Compute
 from agents.learner import LearnedPolicy, Learner
-from agents.policy import NetworkPolicy
+from agents.policy import SETTINGS_FILE, NetworkPolicy
+from envs.classes import refuse_code_from
 from envs.errors import UserError
-from experiments.folder import INDEX_FILE, find_checkpoint, write_json
+from experiments.folder import INDEX_FILE, find_checkpoint, run_around, write_json
 
 FORMAT = 1
 STATE_FILE = "learner.safetensors"
@@ -80,7 +81,8 @@ def read_facts(folder: Path) -> dict[str, Any]:
         facts: dict[str, Any] = json.loads((folder / INDEX_FILE).read_bytes())
         if facts["format"] != FORMAT:
             raise ValueError(f"its format is {facts['format']}, and this release reads {FORMAT}")
-        return facts
+    _refuse_code(folder / INDEX_FILE, facts)
+    return facts
 
 
 def load_weights(policy: LearnedPolicy, folder: Path) -> None:
@@ -101,7 +103,12 @@ def load_policy(path: str | os.PathLike[str], compute: Compute | None = None) ->
     folder = find_checkpoint(path)
     read_facts(folder)
     with _reading(folder):
+        _refuse_code(folder / SETTINGS_FILE, json.loads((folder / SETTINGS_FILE).read_bytes()))
         return NetworkPolicy.load(folder, compute or Compute())
+
+
+def _refuse_code(file: Path, saved: Any) -> None:
+    refuse_code_from(run_around(file) or file.parent, saved)
 
 
 @contextmanager

@@ -14,14 +14,16 @@ video       a GIF file for the first episode
 env.kwargs  changes to the env that it was trained on, such as env.kwargs.grid_size=30
 """
 
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from envs.config import EnvConfig
 from envs.errors import require
 from envs.settings import build
 from experiments.command import plain_errors, settings_from_arguments
-from experiments.config.schema import EnvConfig, EvalConfig, TrainConfig
+from experiments.config.schema import EvalConfig, TrainConfig
 from experiments.folder import find_checkpoint, write_json
 
 
@@ -55,18 +57,24 @@ def evaluate(request: Request) -> None:
 
     # Only now, so that a mistake above does not wait for torch.
     from agents.replicas import on_all_cores
+    from envs.factory import EnvFactory
     from experiments import checkpoint, hardware
     from experiments.display import Display, number
     from experiments.evaluation import Evaluator
 
     saved = checkpoint.read_facts(folder).get("env")
-    require(saved or "id" in request.env, "this checkpoint names no env: add env.id=")
+    require(
+        (saved or {}).get("id") or "id" in request.env, "this checkpoint names no env: add env.id="
+    )
     trained_on = build(EnvConfig, saved or {}, "the checkpoint's env")
     env = build(EnvConfig, trained_on.changed(request.env), "env")
-    device, threads = hardware.choose_device(config.device), min(hardware.cores(), 2)
-    with hardware.computing(config, device, threads) as compute:
-        evaluator = Evaluator(settings, env, checkpoint.load_policy(folder, compute), compute)
-        with on_all_cores(compute, evaluator) as (evaluator,):
+    device, cores = hardware.choose_device(config.device), hardware.cores()
+    factory = EnvFactory(env, seed=config.seed)
+    processes = factory.processes("auto", min(settings.num_envs or 16, settings.episodes), cores)
+    with hardware.computing(config, device, min(cores, 2)) as compute:
+        policy = checkpoint.load_policy(folder, compute)
+        evaluator = Evaluator(settings, factory, policy, compute, processes)
+        with closing(evaluator), on_all_cores(compute, evaluator) as (evaluator,):
             scores = evaluator.evaluate(config.seed, "evaluate command", video)
     Display().facts(str(folder), {name: number(value) for name, value in scores.items()})
     if out:

@@ -70,6 +70,14 @@ def find_checkpoint(path: str | os.PathLike[str]) -> Path:
     raise ConfigError(f"{path} {problem}: name a run folder, or one of its checkpoints/")
 
 
+def run_around(file: Path) -> Path | None:
+    """The run folder, or lone checkpoint, that a saved file lies in."""
+    folder = file.parent.resolve()
+    if (folder / INDEX_FILE).exists():
+        return folder.parents[1] if folder.parent.name == "checkpoints" else folder
+    return folder if (folder / METRICS_FILE).exists() or (folder / "checkpoints").exists() else None
+
+
 class RunFolder:
     """A folder that this process alone is writing."""
 

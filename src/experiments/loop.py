@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from time import perf_counter
+from typing import Any
 
 from agents.learner import Learner, Metrics
 from experiments.checkpoint import mark_best, save_checkpoint, write_facts
@@ -23,6 +24,7 @@ class Progress:
     logged_bytes: int = 0
     unscored: dict[str, float] | None = None  # the last update's metrics, until its evaluation
     scores: dict[str, float] = field(default_factory=dict)  # of the weights as they now are
+    env_settings: dict[str, Any] = field(default_factory=dict)  # that `on_update` has asked for
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Loop:
                 for listener in self.listeners:
                     listener(metrics, 1 - self._remaining())
                 if signals.caught and self._remaining():
-                    self._save()
+                    self.save()
                     signals.stop()
         totals = {"step": learner.steps, "train_seconds": progress.seconds}
         return totals | {"frames_per_second": learner.steps / progress.seconds} | progress.scores
@@ -73,11 +75,11 @@ class Loop:
 
         if self.evaluator and is_due(self.evaluator.config.interval):
             self.progress.unscored = metrics
-            self._save()  # first, so that nothing that befalls the evaluation costs any training
+            self.save()  # first, so that nothing that befalls the evaluation costs any training
             return {}
         self.folder.log(metrics)
         if is_due(self.config.checkpoint.interval):
-            self._save()
+            self.save()
         return metrics
 
     def _record_scores(self, metrics: Metrics) -> None:
@@ -117,7 +119,8 @@ class Loop:
         sections = {"progress": asdict(self.progress), "env": asdict(self.config.env)}
         return {"step": self.learner.steps, **sections}
 
-    def _save(self) -> None:
+    def save(self) -> None:
+        """Write a checkpoint of this step, unless there is one."""
         save_checkpoint(
             self.folder.path, self.learner, self._facts(), keep=self.config.checkpoint.keep
         )

@@ -1,6 +1,8 @@
 """Trains an agent.
 
     python -m experiments.train env=snake net=roguenet    the main job
+    python -m experiments.train env=gymnasium env.id=Acrobot-v1
+    python -m experiments.train env=custom env.id=my_module:MyEnv
     python -m experiments.train optim.lr=1e-3 seed=2      change any key
     python -m experiments.train env=snake --cfg job       show every key as it will run
     python -m experiments.train resume=RUN                go on with a run folder
@@ -12,6 +14,7 @@ Each env brings its own tuned recipe, and recipe=none leaves the plain defaults.
 are under --hydra-help. The options of each group, as in group=option:
 """
 
+import faulthandler
 import os
 import sys
 import textwrap
@@ -94,5 +97,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    faulthandler.enable()  # an env that crashes the interpreter still says where
     with plain_errors():
         main()

@@ -8,12 +8,14 @@ SHAPES = [(8, 8), (5,), (32, 8), (8, 32), (8, 8), (3, 7)]
 
 
 @pytest.mark.parametrize("kind", ["adamw", "muon"])
-def test_equals_torchs_optimisers(kind, device):
+@pytest.mark.parametrize("fused", [False, True])
+def test_equals_torchs_optimisers(kind, fused, device):
+    fused = fused and device.type == "cpu"
     torch.manual_seed(0)
     start = [torch.randn(shape, device=device) for shape in SHAPES]
     ours, theirs = ([torch.nn.Parameter(x.clone()) for x in start] for _ in range(2))
     config = OptimConfig(kind=kind, lr=0.01, muon_lr=0.02, weight_decay=0.1, max_grad_norm=20)
-    optimizer = Optimizer(config, ours, matrices=[p for p in ours if 8 in p.shape])
+    optimizer = Optimizer(config, ours, matrices=[p for p in ours if 8 in p.shape], fused=fused)
     matrices = [p for p in theirs if 8 in p.shape and kind == "muon"]
     others = [p for p in theirs if not any(p is matrix for matrix in matrices)]
     references = [torch.optim.AdamW(others, lr=0.005, eps=1e-5, weight_decay=0.1)]

@@ -3,7 +3,8 @@ import torch
 
 from agents.graphs import _join
 from agents.packet import Packet
-from agents.ragged import Column, tree_map
+from agents.ragged import Column
+from envs.trees import tree_map
 
 TREE = {
     "scalar": np.array(0.5, np.float32),

@@ -81,7 +81,7 @@ def test_every_ratio_is_one_before_the_first_step(net, device):
     store = learner.collector.collect().store
     old = store.take(np.random.default_rng(0).permutation(32))
     for name, new in learner.network(old.frames, compute).actions.items():
-        change = new.actors.masked(new.log_prob(old.taken[name].choice) - old.taken[name].log_prob)
+        change = new.actors.masked(new.score(old.taken[name].choice)[0] - old.taken[name].log_prob)
         assert change.abs().max() < 1e-5
 
 
@@ -280,11 +280,11 @@ def test_rollouts_without_decisions_still_learn_values():
 @pytest.mark.parametrize(
     ("settings", "error", "message"),
     [
-        ({"reward": lambda x, a: math.nan}, EnvError, "env 0 gave the reward nan"),
+        ({"reward": lambda x, a: math.nan}, EnvError, "env 0 at step 1 gave the reward nan"),
         (
             {"feature": lambda age, _: [0, math.inf][age]},
             EnvError,
-            "inf as the feature 'x' of a Cue",
+            "inf as the feature 'x' of Cue 0",
         ),
         ({"reward": lambda x, a: 1e30}, DivergenceError, "loss/value is (inf|nan)"),
     ],

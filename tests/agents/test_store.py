@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from agents.compute import Compute
 from agents.frames import frames_of
-from agents.ragged import Column, is_group, leaves, rounded_rows, split_evenly
+from agents.ragged import Column, rounded_rows, split_evenly
 from agents.store import Store
+from envs.trees import is_group, leaves
 from support.worlds import RICH, batch_of, random_frame
 
 

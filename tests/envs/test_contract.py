@@ -78,7 +78,7 @@ def test_steps_fit_the_spaces_and_episodes_end(name, kwargs):
         steps += play(env, 200)
         assert len(steps) < 5000
     for step in steps:
-        check_structure(env.spaces, step.obs, range(SIZE))
+        check_structure(env.spaces, step.obs, SIZE)
         check_finite(env.spaces, step)
         assert not (step.terminated & step.truncated).any()
         assert (step.final.size if step.final else 0) == step.ended.sum()

@@ -5,7 +5,9 @@ from envs.errors import EnvError
 from envs.validation import check_features, check_structure
 from support.worlds import RICH, random_batch
 
-ENVS = range(10, 18)
+
+def where(frame):
+    return f"env {10 + frame}"
 
 
 def with_entities(batch, **fields):
@@ -50,17 +52,17 @@ def with_movers(batch, change):
 )
 def test_each_fault_is_named(damage, message):
     batch = random_batch(0, 8)
-    check_structure(RICH, batch, ENVS)
+    check_structure(RICH, batch, 8, where)
     with pytest.raises(EnvError, match=message):
-        check_structure(RICH, damage(batch), ENVS)
+        check_structure(RICH, damage(batch), 8, where)
 
 
 def test_a_non_finite_feature_names_its_env_and_entity():
     batch = random_batch(0, 8)
     row = batch.entities.counts[:3].sum()
     batch.entities.kinds[row], batch.entities.features[row, 1] = 1, np.nan
-    with pytest.raises(EnvError, match="env 13 shows nan as the feature 'y' of a Mine"):
-        check_features(RICH, batch, ENVS)
+    with pytest.raises(EnvError, match="env 13 shows nan as the feature 'y' of Mine 0"):
+        check_features(RICH, batch, where)
     batch.global_features[2] = -np.inf
     with pytest.raises(EnvError, match="env 12 shows -inf as the global feature 'clock'"):
-        check_features(RICH, batch, ENVS)
+        check_features(RICH, batch, where)

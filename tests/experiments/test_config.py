@@ -15,7 +15,7 @@ CONF = Path(str(files("experiments.conf")))
 OPTIONS = sorted(
     f"{path.parent.name}={path.stem}"
     for path in CONF.glob("*/*.yaml")
-    if path.parent.name != "recipe"
+    if path.parent.name != "recipe" and path.stem != "custom"
 )
 
 

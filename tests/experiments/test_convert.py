@@ -205,7 +205,7 @@ def test_old_configs_take_the_defaults_of_their_time(tmp_path, version, expected
 def test_a_config_for_an_unknown_env_asks_for_one(tmp_path):
     (tmp_path / "x.ron").write_text('(version: 4, env: (id: "Dogfight"))')
     assert "'Dogfight' is not built in" in convert(tmp_path / "x.ron", tmp_path / "x.yaml")[0]
-    with pytest.raises(ConfigError, match=r"env\.id must be"):
+    with pytest.raises(ConfigError, match="id must be one of"):
         load_config(tmp_path / "x.yaml")
     assert load_config(tmp_path / "x.yaml", ["env=xor"]).env.id == "xor"
 

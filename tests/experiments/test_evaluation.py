@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from agents.compute import Compute
+from envs.config import EnvConfig
+from envs.factory import EnvFactory
 from envs.snake.views import ENTITY_SPACES
 from envs.streams import to_unit
-from experiments.config.schema import EnvConfig, EvalConfig
+from experiments.config.schema import EvalConfig
 from experiments.evaluation import Evaluator
 
 
@@ -23,7 +25,9 @@ class Straight:
 
 def score(stream="test", kwargs=None, **settings):
     env = EnvConfig(kwargs=kwargs or {"grid_size": 6, "walls": True})
-    return Evaluator(EvalConfig(**settings), env, Straight(), Compute()).evaluate(0, stream)
+    return Evaluator(EvalConfig(**settings), EnvFactory(env), Straight(), Compute()).evaluate(
+        0, stream
+    )
 
 
 def test_scores_are_the_games_own_reward_over_whole_episodes():

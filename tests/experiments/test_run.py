@@ -262,7 +262,7 @@ def test_damaged_files_and_pickles_are_refused_unopened(copied, name):
     [
         ("device=cuda:63", "torch finds"),
         ("precision=tf32", "needs CUDA"),
-        ("net.d_qk=4", "no select-entity action"),
+        ("net.d_qk=4", "no SelectEntity action"),
         ("eval.env.id=snake", "other entities or actions"),
         ("net.relpos_encoding.position_features=[x,z]", "SnakeHead has x, y, color, step"),
     ],

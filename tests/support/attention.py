@@ -3,8 +3,8 @@
 import torch
 
 from agents.kernels.interface import Attention, Pattern, Terms
-from agents.ragged import tree_map
 from agents.segments import Pairs
+from envs.trees import tree_map
 
 # heads, head width, key terms (0 for no tables), value terms, gate, visibility and dropout
 VARIANTS = {

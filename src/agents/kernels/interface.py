@@ -12,6 +12,7 @@ from agents.segments import Pairs, Segments
 
 NORM_EPSILON = 1e-5
 FEATURE_CLIP = 5.0
+MASKED = -1e30  # a finite logit, so that 0 times it is 0 and a row of padding gives no NaN
 
 
 class Terms(NamedTuple):
@@ -93,6 +94,18 @@ class Layer(NamedTuple):
     bias: Tensor  # [outputs]
 
 
+class Scaled(NamedTuple):
+    """Features with their statistics. None has a gradient."""
+
+    features: Tensor  # [N, F]
+    mean: Tensor  # [1, F] or [N, F]
+    scale: Tensor  # one over the standard deviation
+
+    def standard(self) -> Tensor:
+        """The features, standardised and clipped."""
+        return ((self.features - self.mean) * self.scale).clamp_(-FEATURE_CLIP, FEATURE_CLIP)
+
+
 class Finish(NamedTuple):
     """The inputs of all that a block does once it has mixed its tokens."""
 
@@ -106,6 +119,16 @@ class Finish(NamedTuple):
     up_bias: Tensor
     down: Tensor  # [d, 4 d]
     down_bias: Tensor
+
+
+def gumbel_scores(log_probs: Tensor, noise: Tensor | None) -> Tensor:
+    """Scores whose largest is a fair draw, given a uniform number for each (Gumbel-max)."""
+    return log_probs if noise is None else log_probs - noise.log().neg_().log_()
+
+
+def label_log_probs(logits: Tensor, allowed: Tensor | None) -> Tensor:
+    """[N, labels]."""
+    return (logits if allowed is None else logits.where(allowed, MASKED)).log_softmax(1)
 
 
 @dataclass(frozen=True)
@@ -136,3 +159,29 @@ class Kernels:
         (hidden,) = self.project(Norm(x, gain, offset), [Layer(up, up_bias)])
         change = self.linear(Linear(self.gelu(Activation(hidden)), down, down_bias))
         return torch.add(x, change if keep is None else change * keep)
+
+    def perceptron(
+        self, scaled: Scaled, rest: Tensor | None, layers: Sequence[Layer], activation: str
+    ) -> Tensor:
+        """Layers with tanh or relu after each, on standardised features followed by `rest`."""
+        x = scaled.standard() if rest is None else torch.cat([scaled.standard(), rest], 1)
+        for layer in layers:
+            x = getattr(torch, activation)(self.linear(Linear(x, *layer)))
+        return x
+
+    def draw_labels(
+        self, logits: Tensor, allowed: Tensor | None, noise: Tensor | None
+    ) -> Sequence[Tensor]:
+        """[N] each: a label for each row of logits, and its log-probability."""
+        log_probs = label_log_probs(logits, allowed)
+        choice = gumbel_scores(log_probs, noise).argmax(1)
+        return choice, log_probs.gather(1, choice[:, None]).squeeze(1)
+
+    def score_labels(
+        self, logits: Tensor, allowed: Tensor | None, choice: Tensor
+    ) -> Sequence[Tensor]:
+        """[N] each: the log-probability of each row's choice, and its entropy."""
+        log_probs = label_log_probs(logits, allowed)
+        return log_probs.gather(1, choice[:, None]).squeeze(1), -(log_probs.exp() * log_probs).sum(
+            1
+        )

@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from agents.kernels.interface import (
-    FEATURE_CLIP,
     NORM_EPSILON,
     Activation,
     Attention,
@@ -14,6 +13,7 @@ from agents.kernels.interface import (
     Linear,
     Norm,
     Pattern,
+    Scaled,
     Terms,
     Tokens,
 )
@@ -55,7 +55,7 @@ def _look_up(table: Tensor, terms: Terms) -> Tensor:
 def embed(layers: Embedding, tokens: Tokens) -> Tensor:
     """[N, d]: standardise and clip, then the linear layer, ReLU and layer norm of each type."""
     features, kinds, mean, scale = tokens
-    standard = ((features - mean[kinds]) * scale[kinds]).clamp(-FEATURE_CLIP, FEATURE_CLIP)
+    standard = Scaled(features, mean[kinds], scale[kinds]).standard()
     # One-hot products stand in for a loop over types, whose sizes only the device knows.
     one_hot = (kinds[:, None] == torch.arange(len(mean), device=kinds.device)).to(features.dtype)
     wide = (one_hot[:, :, None] * standard[:, None]).flatten(1)

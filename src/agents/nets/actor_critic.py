@@ -12,10 +12,14 @@ from agents.frames import Frames, frames_of
 from agents.nets.config import NetConfig
 from agents.nets.dropout import Dropout
 from agents.nets.encoder import Context, Encoder
+from agents.nets.flat import FlatNet
 from agents.nets.heads import head_for
 from agents.nets.normaliser import Normaliser
 from agents.nets.roguenet import RogueNet
 from envs.batch import Batch
+from envs.classes import find_class
+from envs.errors import require
+from envs.settings import loose_keywords
 from envs.spaces import Spaces
 
 
@@ -40,13 +44,12 @@ class ActorCritic(nn.Module):
         self.spaces, self.config, self.value_config = spaces, config, value_config
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.encoder: Encoder = RogueNet(config, spaces)
+            self.encoder = make_encoder(config, spaces, "net")
             self.heads = nn.ModuleList(
-                head_for(space, self.encoder.width, config.d_qk)
-                for space in spaces.actions.values()
+                head_for(space, self.encoder.width, config) for space in spaces.actions.values()
             )
-            self.value_encoder: Encoder | None = (
-                RogueNet(value_config, spaces) if value_config else None
+            self.value_encoder = (
+                make_encoder(value_config, spaces, "vf_net") if value_config else None
             )
             self.value = nn.Linear((self.value_encoder or self.encoder).width, 1)
         nn.init.zeros_(self.value.weight)
@@ -64,27 +67,28 @@ class ActorCritic(nn.Module):
         self, frames: Frames[Tensor], compute: Compute, dropout_key: Tensor | None = None
     ) -> Prediction:
         """Only a `dropout_key` turns dropout on."""
-        context = _context(frames, compute, dropout_key)
+        context = self._context(frames, compute, dropout_key)
         with compute.autocast():
             rows, summary = self.encoder(context)
             if self.value_encoder:
                 summary = self.value_encoder(context).summary
         actions = {
-            name: head(rows, context.read, frames.decisions[name])
+            name: head(rows, context, frames.decisions[name])
             for name, head in zip(self.spaces.actions, self.heads, strict=True)
         }
         return Prediction(actions, self.value(summary).squeeze(1))
 
     def measure(self, frames: Frames[Tensor], compute: Compute) -> Tensor:
         """What the normalisers would learn from these frames, flat. Measures add up."""
-        context = _context(frames, compute, None)
+        context = self._context(frames, compute, None)
         found = {k: v for encoder in self.encoders for k, v in encoder.measure(context).items()}
-        return torch.cat([found[normaliser].flatten() for normaliser in self._normalisers])
+        parts = [found[normaliser].flatten() for normaliser in self._normalisers]
+        return torch.cat([*parts, torch.zeros(0, dtype=torch.float64)])
 
     def absorb(self, measured: Tensor) -> None:
         """Update the normalisers. Nothing else does, so acting and learning see the same inputs."""
         sizes = [normaliser.moments.numel() for normaliser in self._normalisers]
-        for normaliser, own in zip(self._normalisers, measured.split(sizes), strict=True):
+        for normaliser, own in zip(self._normalisers, measured.split(sizes or 1), strict=False):
             normaliser.absorb(own.view_as(normaliser.moments))
 
     def parts(self) -> list[list[nn.Parameter]]:
@@ -94,8 +98,21 @@ class ActorCritic(nn.Module):
             return [[*policy, *self.value.parameters()]]
         return [policy, [*self.value_encoder.parameters(), *self.value.parameters()]]
 
+    def _context(self, frames: Frames[Tensor], compute: Compute, key: Tensor | None) -> Context:
+        tokens = read = compute.kernels.segments(frames.tokens.counts, frames.tokens.kinds.shape[0])
+        if self.spaces.entities:
+            read = compute.kernels.segments(frames.read.counts, frames.read.values.shape[0])
+        return Context(self.spaces, frames, tokens, read, compute.kernels, Dropout(key))
 
-def _context(frames: Frames[Tensor], compute: Compute, dropout_key: Tensor | None) -> Context:
-    tokens = compute.kernels.segments(frames.tokens.counts, len(frames.tokens.kinds))
-    read = compute.kernels.segments(frames.read.counts, len(frames.read.values))
-    return Context(frames, tokens, read, compute.kernels, Dropout(dropout_key))
+
+def make_encoder(config: NetConfig, spaces: Spaces, path: str) -> Encoder:
+    """The encoder that the config section `path` describes."""
+    if config._target_ is None:
+        return (RogueNet if config.kind == "roguenet" else FlatNet)(config, spaces)
+    expected = "a subclass of agents.nets.encoder.Encoder"
+    cls = find_class(
+        config._target_, f"{path}._target_", expected, lambda x: issubclass(x, Encoder)
+    )
+    encoder: Encoder = cls(spaces, **loose_keywords(cls, config.kwargs, f"{path}.kwargs", skip=1))
+    require(hasattr(encoder, "width"), f"{config._target_} must set `width`, that of its results")
+    return encoder

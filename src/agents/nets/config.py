@@ -1,11 +1,20 @@
-"""The settings of RogueNet."""
+"""The settings of networks."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from envs.errors import require, require_among, require_within
 
 MAX_BUCKETS = 100_000
+KINDS = ("roguenet", "cnn", "mlp", "custom")
+_HEAD_KEYS = ("kind", "d_qk", "action_std")
+_FLAT_KEYS = ("hidden", "activation", "max_entities")
+_OWN_KEYS = {
+    "mlp": _FLAT_KEYS,
+    "cnn": (*_FLAT_KEYS, "convolutions"),
+    "custom": ("_target_", "kwargs"),
+}
 
 
 def heading_features(config: "RelposConfig | TranslationConfig") -> list[str] | None:
@@ -99,13 +108,15 @@ class TranslationConfig:
 
 @dataclass(kw_only=True)
 class NetConfig:
-    """A transformer over the entities of a frame."""
+    """An encoder, and the heads on it."""
 
-    kind: str = "roguenet"  # the encoder
+    kind: str = "roguenet"  # or mlp, cnn or custom; by default, the one that suits the env
+    d_qk: int = 16  # the width of select-entity queries and keys
+    action_std: float = 1.0  # a continuous action's first spread, where its bounds are -1 and 1
+
     d_model: int = 32  # the width of a token
     n_layer: int = 2  # blocks; 0 leaves only the embedding
     n_head: int = 2  # divides d_model
-    d_qk: int = 16  # the width of select-entity queries and keys
     pooling: str | None = None  # mean, max or meanmax in place of attention
     readout: str = "tokens"  # or actors: only the tokens that heads read ask in the last block
     embd_pdrop: float = 0.0  # dropout after the embedding
@@ -115,8 +126,30 @@ class NetConfig:
     translation: TranslationConfig | None = None  # positions as one entity sees them
     upstream_quirks: bool = False  # repeat the faults that rogue-net's weights were trained with
 
+    hidden: list[int] = field(default_factory=lambda: [64, 64])  # mlp and cnn: the layers' widths
+    activation: str = "tanh"  # or relu, after each of those
+    max_entities: int = 32  # that a frame may show to mlp or cnn
+    convolutions: list[list[int]] | None = None  # cnn: [channels, size, stride] each; null to fit
+
+    _target_: str | None = None  # custom: a subclass of Encoder, as module.Class
+    kwargs: dict[str, Any] = field(default_factory=dict)  # for its constructor
+
     def __post_init__(self) -> None:
-        require_among(("roguenet",), kind=self.kind)
+        require_among(KINDS, kind=self.kind)
+        require(
+            (self.kind == "custom") == bool(self._target_),
+            "kind=custom goes together with _target_, which names the encoder's class",
+        )
+        require_within(1e-6, 1e6, action_std=self.action_std)
+        require_among(("tanh", "relu"), activation=self.activation)
+        require_within(1, 100_000, max_entities=self.max_entities)
+        require(0 < len(self.hidden) <= 64, f"hidden must list 1 to 64 widths, not {self.hidden}")
+        for width in self.hidden:
+            require_within(1, 16_384, hidden=width)
+        require(
+            all(len(x) == 3 and min(x) >= 1 and max(x) <= 2048 for x in self.convolutions or ()),
+            "convolutions must list [channels, size, stride], each from 1 to 2,048",
+        )
         require_within(1, 2048, d_model=self.d_model, n_head=self.n_head, d_qk=self.d_qk)
         require_within(0, 64, n_layer=self.n_layer)
         require(
@@ -136,7 +169,10 @@ class NetConfig:
 
     def unused(self) -> dict[str, str]:
         """The keys that have no effect with these settings, and why."""
-        keys: dict[str, str] = {}
+        others = {*_HEAD_KEYS, *[key for own in _OWN_KEYS.values() for key in own]}
+        every = [x.name for x in fields(self)]
+        used = _OWN_KEYS.get(self.kind) or [key for key in every if key not in others]
+        keys = {k: f"the encoder is {self.kind}" for k in every if k not in (*used, *_HEAD_KEYS)}
         if self.pooling:
             keys |= dict.fromkeys(("n_head", "attn_pdrop"), "pooling replaces attention")
         if not self.n_layer:

@@ -1,24 +1,39 @@
 """Heads turn the rows of an encoding into a distribution over each actor's options."""
 
+import math
+
+import torch
 from torch import Tensor, nn
 
-from agents.distributions import Labels, Targets
+from agents.distributions import Gaussian, Labels, Targets
 from agents.frames import Decisions
+from agents.nets.config import NetConfig
+from agents.nets.encoder import Context
 from agents.ragged import Column
 from agents.segments import Pairs, Segments
-from envs.spaces import Action, Categorical
+from envs.spaces import Action, Categorical, Continuous
 
 
-def head_for(space: Action, width: int, d_qk: int) -> nn.Module:
+def head_for(space: Action, width: int, config: NetConfig) -> nn.Module:
     """The head for an action."""
     if isinstance(space, Categorical):
         return CategoricalHead(width, len(space.labels))
-    return SelectHead(width, d_qk)
+    if isinstance(space, Continuous):
+        return ContinuousHead(width, len(space.low), config.action_std)
+    return SelectHead(width, config.d_qk)
 
 
-def _pick(rows: Tensor, read: Segments, places: Column[Tensor]) -> tuple[Tensor, Segments]:
-    by_frame = type(read)(places.counts, len(places.values))
-    return by_frame.pick(rows, places.values, read), by_frame
+def _quiet_layer(inputs: int, outputs: int) -> nn.Linear:
+    """A layer whose outputs start near 0."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain=0.01)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _pick(rows: Tensor, context: Context, places: Column[Tensor]) -> tuple[Tensor, Segments]:
+    by_frame = context.kernels.segments(places.counts, places.values.shape[0])
+    return by_frame.pick(rows, places.values, context.read), by_frame
 
 
 class CategoricalHead(nn.Module):
@@ -26,14 +41,27 @@ class CategoricalHead(nn.Module):
 
     def __init__(self, width: int, labels: int) -> None:
         super().__init__()
-        self.logits = nn.Linear(width, labels)
-        nn.init.orthogonal_(self.logits.weight, gain=0.01)
-        nn.init.zeros_(self.logits.bias)
+        self.logits = _quiet_layer(width, labels)
 
-    def forward(self, rows: Tensor, read: Segments, decisions: Decisions[Tensor]) -> Labels:
+    def forward(self, rows: Tensor, context: Context, decisions: Decisions[Tensor]) -> Labels:
         """The distribution of each actor."""
-        x, actors = _pick(rows, read, decisions.actors)
-        return Labels(self.logits(x), decisions.allowed and decisions.allowed.values, actors)
+        x, actors = _pick(rows, context, decisions.actors)
+        allowed = decisions.allowed and decisions.allowed.values
+        return Labels(self.logits(x), allowed, actors, context.kernels)
+
+
+class ContinuousHead(nn.Module):
+    """A mean for each element, and a learned spread that is the same in every frame."""
+
+    def __init__(self, width: int, size: int, spread: float) -> None:
+        super().__init__()
+        self.mean = _quiet_layer(width, size)
+        self.log_std = nn.Parameter(torch.full((size,), math.log(spread)))
+
+    def forward(self, rows: Tensor, context: Context, decisions: Decisions[Tensor]) -> Gaussian:
+        """The distribution of each actor."""
+        x, actors = _pick(rows, context, decisions.actors)
+        return Gaussian(self.mean(x), self.log_std, actors)
 
 
 class SelectHead(nn.Module):
@@ -43,11 +71,11 @@ class SelectHead(nn.Module):
         super().__init__()
         self.query, self.key = nn.Linear(width, d_qk), nn.Linear(width, d_qk)
 
-    def forward(self, rows: Tensor, read: Segments, decisions: Decisions[Tensor]) -> Targets:
+    def forward(self, rows: Tensor, context: Context, decisions: Decisions[Tensor]) -> Targets:
         """The distribution of each actor."""
         assert decisions.targets is not None and decisions.allowed is not None
-        asking, actors = _pick(rows, read, decisions.actors)
-        offered, targets = _pick(rows, read, decisions.targets)
+        asking, actors = _pick(rows, context, decisions.actors)
+        offered, targets = _pick(rows, context, decisions.targets)
         allowed = decisions.allowed.values
         pairs = Pairs(actors, targets, len(allowed))
         products = pairs.of_query(self.query(asking)) * pairs.of_key(self.key(offered))

@@ -13,7 +13,7 @@ from agents.nets.normaliser import Normaliser
 from agents.nets.queries import Queries
 from agents.nets.relpos import RelativePositions
 from agents.nets.translation import Translation
-from envs.errors import EnvError
+from envs.errors import EnvError, require
 from envs.spaces import Spaces
 
 MAX_TOKENS = 100_000  # in one frame
@@ -25,6 +25,7 @@ class RogueNet(Encoder):
 
     def __init__(self, config: NetConfig, spaces: Spaces) -> None:
         super().__init__()
+        require(not spaces.images, "roguenet cannot see this env's images: use net=cnn")
         self.config, self.width = config, config.d_model
         types, translation = token_features(spaces), config.translation
         used = [[name is not None for name in features] for features in types.values()]

@@ -18,6 +18,7 @@ from agents.nets.actor_critic import ActorCritic
 from agents.optimizer import Optimizer
 from agents.policy import NetworkPolicy, Played
 from agents.ppo.config import PPOConfig
+from agents.ppo.fused_objective import fused_objective
 from agents.ppo.objective import FIGURES, Goals, Shares, objective
 from agents.ppo.rollout import Collector, Rollout
 from agents.returns import ReturnScaler, advantages, explained_variance
@@ -54,10 +55,13 @@ class PPO:
         matrices = [m for encoder in self.network.encoders for m in encoder.hidden_matrices()]
         require(
             matrices or optim.kind != "muon",
-            "muon trains blocks, and there are none: set optim=adamw",
+            "muon trains the layers inside the encoder, and there are none: set optim=adamw",
         )
-        self.optimizers = [Optimizer(optim, p, matrices) for p in self.network.parts()]
+        self.optimizers = [
+            Optimizer(optim, p, matrices, fused=self.compute.on_numba) for p in self.network.parts()
+        ]
         self.scaler = ReturnScaler(collector.env.num_envs, config.gamma)
+        self.objective = fused_objective if self.compute.on_numba else objective
         self._gradient = self.compute.replayed(self._chunk_gradient)
         self._descend = self.compute.replayed(self._step_optimizers)
         first, loads = self.network.prepare(collector.env.observe())
@@ -67,12 +71,13 @@ class PPO:
         """The sizes that it chose, for the banner."""
         rollout, groups = self.collector.config, len(self.collector.groups)
         weights = sum(len(optimizer.weights) for optimizer in self.optimizers)
+        restarted = f"{self.collector.restarted:,} could not go on, and start new episodes"
         return {
             "network": f"{weights:,} parameters, {self.optim.kind}",
             "rollout": f"{rollout.num_envs:,} envs x {rollout.steps} steps, in {groups} group(s)",
             "update": f"{self.optim.update_epochs} epoch(s) x {self.batches} batches of "
             f"{math.ceil(self.frames / self.batches):,} frames",
-        }
+        } | ({"envs": restarted} if self.collector.restarted else {})
 
     def step(self, remaining: float) -> Metrics:
         """One rollout and its update."""
@@ -114,7 +119,7 @@ class PPO:
         entropy = self.config.ent_coef * (remaining if self.config.anneal_entropy else 1.0)
         figures: list[Tensor] = []
         norms: list[Tensor] = []
-        for number, batch in enumerate(self._batches(len(rollout.loads))):
+        for number, batch in enumerate(self._batches(rollout.lessons)):
             total = self.gradient(rollout, goals, batch, entropy, number)
             figures.append(total[-len(FIGURES) :].clone())
             target = self.config.target_kl
@@ -180,10 +185,10 @@ class PPO:
     def _generator(self, stream: str) -> np.random.Generator:
         return np.random.default_rng(key_for(self.seed, stream, self.steps))
 
-    def _batches(self, frames: int) -> Iterator[Ints]:
+    def _batches(self, frames: Ints) -> Iterator[Ints]:
         generator = self._generator("shuffle")
         for _ in range(self.optim.update_epochs):
-            yield from np.array_split(generator.permutation(frames), self.batches)
+            yield from np.array_split(generator.permutation(frames), min(self.batches, len(frames)))
 
     def _weigh(
         self, rollout: Rollout, advantage: np.ndarray, batch: Ints, entropy: float
@@ -206,7 +211,7 @@ class PPO:
         goals, shares, dropout_key = inputs
         with torch.enable_grad():
             new = self.network(old.frames, self.compute, dropout_key)
-            loss, figures = objective(self.config, new, old, goals, shares)
+            loss, figures = self.objective(self.config, new, old, goals, shares)
         parameters = [p for optimizer in self.optimizers for p in optimizer.parameters]
         grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
         return torch.cat([*[grad.reshape(-1) for grad in grads], figures])

@@ -40,11 +40,12 @@ def objective(
     sums, drifts = [], []
     for name, distribution in new.actions.items():
         taken, actors = old.taken[name], distribution.actors
-        log_ratio = actors.masked(distribution.log_prob(taken.choice) - taken.log_prob)
+        log_prob, entropy = distribution.score(taken.choice)
+        log_ratio = actors.masked(log_prob - taken.log_prob)
         policy = clipped_policy_loss(
             log_ratio, actors.spread(goals.advantage), clip=config.clip_coef
         )
-        sums.append(torch.stack([policy, actors.masked(distribution.entropy())]).sum(1))
+        sums.append(torch.stack([policy, actors.masked(entropy)]).sum(1))
         log_ratio = log_ratio.detach()
         clipped = log_ratio.expm1().abs_() > config.clip_coef
         drifts.append(torch.stack([approximate_kl(log_ratio), clipped]).sum(1))

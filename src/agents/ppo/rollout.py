@@ -1,8 +1,7 @@
 """Collects on-policy experience. Each member of the team plays its own slices of the envs."""
 
-from collections.abc import Mapping
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,16 +12,18 @@ from agents.config import RolloutConfig
 from agents.learner import State, nested, part
 from agents.nets.actor_critic import ActorCritic
 from agents.policy import NetworkPolicy, Played
-from agents.ragged import concatenate, tree_map
+from agents.ragged import concatenate
 from agents.returns import Transitions
 from agents.store import Store
-from envs.batch import Ints
+from envs.batch import Bools, Ints
 from envs.episodes import EpisodeCounter, Episodes, join_episodes
 from envs.errors import require
 from envs.streams import fold, keys_for
-from envs.validation import check_features, check_finite, check_structure
-from envs.vector import VecEnv
+from envs.trees import tree_map
+from envs.validation import Where, check_features, check_finite, check_structure
+from envs.vector import VecEnv, even_slices
 
+T = TypeVar("T")
 _ENVS_PER_GROUP = {"cpu": 256, "cuda": 8192}  # as many as stay in cache, or keep a GPU busy
 _MOST_GROUPS = 8
 
@@ -33,6 +34,7 @@ class Rollout(NamedTuple):
     store: Store[Played]  # its frames go group by group, and within a group step by step
     loads: np.ndarray  # [frames]
     places: Ints  # [frames] `t * B + b` for the frame of step t and env b
+    lessons: Ints  # the frames to learn from: all but those that an env spent on a reset
     transitions: Transitions
     episodes: Episodes
 
@@ -41,13 +43,13 @@ def choose_groups(config: RolloutConfig, env: VecEnv, device: torch.device) -> i
     """How many slices to play the envs in. It shapes batches, so the cores have no say in it."""
     matches = config.num_envs // env.players
     if config.groups != "auto":
-        require(config.groups == 1 or env.divisible, "this env needs rollout.groups=1")
+        require(config.groups == 1 or not env.lockstep, "this env needs rollout.groups=1")
         require(config.groups <= matches, f"rollout.groups cannot exceed the {matches} matches")
         return config.groups
-    if not env.divisible or device.type not in _ENVS_PER_GROUP:
+    if env.lockstep or device.type not in _ENVS_PER_GROUP:
         return 1
     wanted = 1 << ((config.num_envs - 1) // _ENVS_PER_GROUP[device.type]).bit_length()
-    least = 2 if device.type == "cpu" and config.num_envs >= 64 else 1
+    least = 2 if device.type == "cpu" and config.num_envs >= 128 else 1
     return min(max(wanted, least), _MOST_GROUPS, matches)
 
 
@@ -65,67 +67,100 @@ class Collector:
         first_env: int = 0,
         validate: bool = True,
     ) -> None:
-        self.env, self.config, self.compute, self.validate = env, config, compute, validate
-        groups = choose_groups(config, env, compute.device)
-        bounds = [
-            env.num_envs // env.players * i // groups * env.players for i in range(groups + 1)
-        ]
-        self.groups = [slice(*pair) for pair in pairwise(bounds)]
+        self.env, self.config, self.compute = env, config, compute
+        self.validate = validate and not env.checks_itself
+        self.groups = even_slices(
+            env.num_envs, choose_groups(config, env, compute.device), env.players
+        )
         self.policies = [NetworkPolicy(network, compute) for _ in self.groups]
         self._lanes = [compute.lane() for _ in self.groups]
         self._keys = keys_for(seed, "act", env.num_envs, first_env)
         self.counter, self.clock = EpisodeCounter(env.num_envs), 0
-        first = env.reset(keys_for(seed, "env", env.num_envs, first_env))
-        check_structure(env.spaces, first, range(env.num_envs))
-        check_features(env.spaces, first, range(env.num_envs))
+        self.restarted = 0  # envs that `restore` could not put back in mid-episode
+        self._seeds = keys_for(seed, "env", env.num_envs, first_env)
+        self._is_whole, self._needs_team = True, False  # whose members hold the envs' state
+        first = env.reset(self._seeds)
+        check_structure(env.spaces, first, env.num_envs, self._where(0))
+        check_features(env.spaces, first, self._where(0))
 
     def collect(self) -> Rollout:
         """Play the next rollout."""
         self.compute.wait()  # the lanes must see the latest weights
-        parts = self.compute.share(self._play, range(len(self.groups)))
+        played, loads, places, idle, transitions, episodes = zip(
+            *self._by_group(self._play), strict=True
+        )
         self.clock += self.config.steps
-        played, loads, places, transitions, episodes = zip(*parts, strict=True)
         return Rollout(
             Store([piece for pieces in played for piece in pieces], self.compute),
             np.concatenate(loads),
             np.concatenate(places),
+            np.flatnonzero(~np.concatenate(idle)),
             tree_map(lambda *arrays: np.concatenate(arrays, axis=1), *transitions),
             join_episodes(episodes),
         )
 
     def state(self) -> State:
-        """The envs in mid-episode, and the counters."""
+        """The counters, and the envs in mid-episode unless a failure took them away."""
 
-        def of_group(envs: slice) -> dict[str, np.ndarray]:
+        def of_group(group: int) -> dict[str, np.ndarray]:
+            envs = self.groups[group]
             own = {"returns": self.counter.returns[envs], "lengths": self.counter.lengths[envs]}
             return own | nested("env", self.env.snapshot(envs))
 
-        arrays = concatenate(self.compute.share(of_group, self.groups)) | {"clock": self.clock}
-        return {name: torch.tensor(array) for name, array in arrays.items()}
+        is_at_hand = self._is_whole and (self.compute.team.is_forked or not self._needs_team)
+        arrays = concatenate(self._by_group(of_group)) if is_at_hand else {}
+        return {name: torch.tensor(x) for name, x in (arrays | {"clock": self.clock}).items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """The inverse of `state`."""
-        self.env.restore({name: x.numpy() for name, x in part("env", state).items()})
-        self.counter.returns[:], self.counter.lengths[:] = state["returns"], state["lengths"]
         self.clock = int(state["clock"])
+        if not (snapshot := {name: x.numpy() for name, x in part("env", state).items()}):
+            self.env.reset(fold(self._seeds, np.uint64(self.clock)))
+            self.restarted = self.env.num_envs
+            return
+        self.counter.returns[:], self.counter.lengths[:] = state["returns"], state["lengths"]
+        if (lost := self.env.restore(snapshot)) is not None:
+            self.counter.returns[lost] = self.counter.lengths[lost] = 0
+            self.restarted = int(lost.sum())
 
-    def _play(self, group: int) -> tuple[list[Played], np.ndarray, Ints, Transitions, Episodes]:
+    def _by_group(self, function: Callable[[int], T]) -> list[T]:
+        """`function` of each group, on the member of the team that plays it."""
+        groups, share, self._is_whole = range(len(self.groups)), self.compute.share, False
+        if self.env.divisible:
+            results = share(function, groups)
+            self._needs_team = self.compute.team.is_forked and len(groups) > 1
+        else:
+            results = share(lambda _: [function(group) for group in groups], [0])[0]
+        self._is_whole = True
+        return results
+
+    def _where(self, first: int, ahead: int = 0) -> Where:
+        return lambda i: f"env {first + i} at step {self.counter.lengths[first + i] + ahead}"
+
+    def _play(
+        self, group: int
+    ) -> tuple[list[Played], np.ndarray, Ints, Bools, Transitions, Episodes]:
         """One group's part of each field of a `Rollout`."""
         env, envs, policy = self.env, self.groups[group], self.policies[group]
         shape = self.config.steps, envs.stop - envs.start
         reward = np.empty(shape)
-        terminated, truncated = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
+        terminated, truncated, idle = np.zeros((3, *shape), np.bool_)
         turns, episodes, cut_short = [], [], []
-        obs = env.observe(envs)
+        obs, where = env.observe(envs), self._where(envs.start, ahead=1)
+        keys = fold(
+            self._keys[envs], np.arange(self.clock, self.clock + shape[0], dtype=np.uint64)[:, None]
+        )
         with self._lanes[group]():
             for t in range(self.config.steps):
-                turns.append(policy.play(obs, fold(self._keys[envs], np.uint64(self.clock + t))))
+                turns.append(policy.play(obs, keys[t]))
                 step = env.step(turns[t].actions, envs)
                 if self.validate:
-                    check_structure(env.spaces, step.obs, range(envs.start, envs.stop))
-                check_finite(env.spaces, step, envs.start)
+                    check_structure(env.spaces, step.obs, shape[1], where)
+                check_finite(env.spaces, step, where)
                 obs, reward[t] = step.obs, step.training_reward
                 terminated[t], truncated[t] = step.terminated, step.truncated
+                if step.idle is not None:
+                    idle[t] = step.idle
                 episodes.append(self.counter.count(step, envs))
                 if step.final is not None and step.truncated.any():
                     cut_short.append(step.final.select(step.truncated[step.ended]))
@@ -139,4 +174,4 @@ class Collector:
         places = np.arange(self.config.frames).reshape(shape[0], -1)[:, envs].ravel()
         if not self.compute.graphs:  # one piece passes between processes faster than many
             played = [concatenate(played)]
-        return played, loads, places, transitions, join_episodes(episodes)
+        return played, loads, places, idle.ravel(), transitions, join_episodes(episodes)

@@ -12,8 +12,6 @@ from envs.picture import GREEN, RED, WHITE, Canvas, faded
 from envs.snake import rules, views
 from envs.vector import Picture
 
-_VIEWS = {"entities": views.ENTITY_SPACES, "rays": views.RAY_SPACES}
-
 
 class Snake(CompiledEnv):
     """Eat, grow, and keep off your own body. A full board wins."""
@@ -30,16 +28,19 @@ class Snake(CompiledEnv):
         """
         Args:
             walls: whether the edges kill instead of wrapping around.
-            observation: `entities` comes with three turns, and `rays` with four compass moves.
+            observation: `entities` comes with three turns, and `rays` and `planes` with four
+                compass moves.
             food_value: learners see this for a meal, -1 for death and nothing else. With None
                 they see the game's own reward, which is what scores always report.
         """
         require_within(4, 256, grid_size=grid_size)
-        require_among(_VIEWS, observation=observation)
+        spaces = {"entities": views.ENTITY_SPACES, "rays": views.RAY_SPACES}
+        spaces["planes"] = views.plane_spaces(grid_size)
+        require_among(spaces, observation=observation)
         require_positive(food_value=food_value)
         cells = (np.int32, (grid_size**2,))
         arrays = {"trail": cells, "visits": cells}
-        super().__init__(num_envs, _VIEWS[observation], fields=rules.FIELDS, arrays=arrays)
+        super().__init__(num_envs, spaces[observation], fields=rules.FIELDS, arrays=arrays)
         self.boards = rules.Boards(grid_size, walls, **self.arrays)
         self.egocentric, self.food_value = observation == "entities", food_value
 
@@ -59,8 +60,16 @@ class Snake(CompiledEnv):
         return int(self.games["length"][envs].sum()) + len(envs) * (rules.MAX_FOODS + 4)
 
     def describe(self, envs: Ints, sheet: Sheet) -> None:
-        view = views.entities if self.egocentric else views.rays
-        view(self.boards, self.games, envs, sheet)
+        if not self.spaces.images:
+            view = views.entities if self.egocentric else views.rays
+            view(self.boards, self.games, envs, sheet)
+
+    def images(self, envs: Ints) -> dict[str, NDArray[Any]]:
+        if not self.spaces.images:
+            return {}
+        board = np.zeros((len(envs), *self.spaces.images["board"]), np.float32)
+        views.planes(self.boards, self.games, envs, board)
+        return {"board": board}
 
     def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:  # noqa: ARG002
         return dict.fromkeys(self.spaces.actions, Choice(leading(len(envs))))

@@ -1,6 +1,6 @@
 """What a policy sees of Snake. Views restate the board; none of them plans."""
 
-from envs.batch import Ints
+from envs.batch import Floats, Ints
 from envs.compiled import Games, Sheet, put
 from envs.jit import jit
 from envs.snake.rules import DX, DY, Boards, food_slot, frees_in, neighbour, segment
@@ -28,10 +28,17 @@ ENTITY_SPACES = Spaces(
     },
     actions={"turn": Categorical(("left", "straight", "right"))},
 )
+_COMPASS = {"move": Categorical(("up", "right", "down", "left"), is_global=True)}
+PLANES = ("head", "body", "food", "heading_x", "heading_y", "hunger")
 RAY_SPACES = Spaces(
     global_features=tuple(f"{seen}_{ray}" for ray in _RAYS for seen in ("food", "body")),
-    actions={"move": Categorical(("up", "right", "down", "left"), is_global=True)},
+    actions=_COMPASS,
 )
+
+
+def plane_spaces(size: int) -> Spaces:
+    """The board as an image."""
+    return Spaces(images={"board": (size, size, len(PLANES))}, actions=_COMPASS)
 
 
 @jit
@@ -79,6 +86,22 @@ def rays(boards: Boards, games: Games, envs: Ints, sheet: Sheet) -> None:
                     sheet.global_features[frame, 2 * ray + 1] = distance / (boards.size - 1)
                 elif food_slot(game, cell) >= 0:
                     sheet.global_features[frame, 2 * ray] = distance / (boards.size - 1)
+
+
+@jit
+def planes(boards: Boards, games: Games, envs: Ints, image: Floats) -> None:
+    """Fill in `PLANES` on zeros, with the top row first. The body fades from 1 towards its tail."""
+    size = boards.size
+    for frame, env in enumerate(envs):
+        game = games[env]
+        for index in range(game.length):
+            y, x = divmod(segment(boards, env, game, index), size)
+            image[frame, size - 1 - y, x, min(index, 1)] = 1 - index / game.length
+        for slot in range(game.food_count):
+            y, x = divmod(game.food[slot], size)
+            image[frame, size - 1 - y, x, 2] = 1
+        image[frame, :, :, 3], image[frame, :, :, 4] = DX[game.heading], DY[game.heading]
+        image[frame, :, :, 5] = game.hunger / (2 * size**2)
 
 
 @jit

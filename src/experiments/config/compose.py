@@ -1,6 +1,7 @@
 """From overrides to a checked `TrainConfig`.
 
 Hydra composes untyped: the schema's defaults, then the recipe, then group options, then overrides.
+The recipe depends on the env and the network, so it is chosen from a first pass without one.
 Checking the result afterwards catches what Hydra's own typing lets through, such as `+optim.lrr=1`.
 """
 
@@ -10,9 +11,8 @@ import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict
-from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from hydra import compose, initialize_config_module
@@ -22,28 +22,32 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from agents.nets.config import KINDS
+from envs.classes import name_of, refuse_code_from
+from envs.config import EnvConfig
 from envs.errors import ConfigError, require
-from envs.registry import make_env
+from envs.registry import BUILT_IN, default_kwargs
 from envs.settings import build
+from experiments.config import recipes
 from experiments.config.overrides import changed, flatten, for_hydra, named_values
-from experiments.config.schema import EnvConfig, TrainConfig
-from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint
+from experiments.config.schema import TrainConfig
+from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint, run_around
+
+if TYPE_CHECKING:
+    from envs.factory import Source
+    from envs.spaces import Spaces
 
 PACKAGE, PRIMARY = "experiments.conf", "config"
+_ORIGIN = "_origin"  # where a config keeps its overrides, and what they gave
 _RESUMABLE = (
     *("resume", "total_timesteps", "max_train_time", "eval", "checkpoint", "env.validate"),
     *("cuda", "device", "threads", "fused_kernels", "cuda_graphs", "cuda_empty_cache"),
     *("torch_deterministic", "optim.micro_bs", "rollout.groups"),
+    *("rollout.processes", "env.timeout"),
 )
 
 
-def _recipe_for(env: str) -> str:
-    name = f"{env}/ppo"
-    return name if files(PACKAGE).joinpath("recipe", f"{name}.yaml").is_file() else "none"
-
-
 ConfigStore.instance().store("schema", asdict(TrainConfig()))
-OmegaConf.register_new_resolver("recipe_for", _recipe_for, replace=True)
 OmegaConf.register_new_resolver(
     "run_folder", lambda *x: str(default_folder(*x)), replace=True, use_cache=True
 )
@@ -60,12 +64,43 @@ def load_config(
     """
     if isinstance(source, str | os.PathLike):
         return check(changed(read_config(Path(source)), overrides), overrides)
-    arguments = for_hydra([*source, *overrides])
+    config = _composed([*source, *overrides], None)
+    vars(config)[_ORIGIN] = [*source, *overrides], asdict(config)
+    return config
+
+
+def with_env(config: TrainConfig, env: "Source") -> TrainConfig:
+    """A config for an env that is given from Python. It keeps what was named or changed by hand."""
+    data, name = asdict(config), name_of(env)
+    overrides, composed = vars(config).get(_ORIGIN, ([], None))
+    named = named_values(for_hydra(overrides))
+    is_open = composed and not named.keys() & {"resume", "config", "env.id"}
+    if is_open and named.get("env", "custom") not in BUILT_IN:
+        data = asdict(_composed(overrides if "env" in named else ["env=custom", *overrides], env))
+        _carry_edits(composed, asdict(config), data)
+    require(
+        data["env"]["id"] in (None, name),
+        f"the config names the env {data['env']['id']}, but fit was given another: use env=custom",
+    )
+    data["env"] |= {"kind": "custom", "id": name}
+    return build(TrainConfig, data)
+
+
+def _carry_edits(before: Any, after: Any, target: dict[str, Any]) -> None:
+    for key, value in after.items():
+        if all(isinstance(x, dict) for x in (value, before.get(key), target.get(key))):
+            _carry_edits(before[key], value, target[key])
+        elif key not in before or value != before[key]:
+            target[key] = value
+
+
+def _composed(overrides: Sequence[str], env: "Source | None") -> TrainConfig:
+    arguments = for_hydra(overrides)
     running = GlobalHydra.instance().hydra  # the caller may be a Hydra app
     GlobalHydra.instance().clear()
     try:
         with initialize_config_module(PACKAGE, version_base="1.3"):
-            return from_hydra(compose(PRIMARY, arguments), arguments)
+            return from_hydra(compose(PRIMARY, arguments), arguments, env)
     except HydraException as error:
         raise explained(error) from None
     finally:
@@ -80,12 +115,11 @@ def explained(error: HydraException | OmegaConfBaseException) -> ConfigError:
     return ConfigError(f"{text.strip()} {error.__cause__ or ''}".strip())
 
 
-def from_hydra(composed: DictConfig, overrides: Sequence[str]) -> TrainConfig:
-    """The config that Hydra composed, or a saved one that it names, with the overrides."""
-    try:
-        data: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    except OmegaConfBaseException as error:
-        raise explained(error) from None
+def from_hydra(
+    composed: DictConfig, overrides: Sequence[str], env: "Source | None" = None
+) -> TrainConfig:
+    """The config that Hydra composed, with its recipe, or a saved one that it names."""
+    data = _plain(composed)
     source = data.pop("config", None)
     if data.get("resume"):
         require(not source, "config= contradicts resume=, which has the run's own config")
@@ -93,7 +127,37 @@ def from_hydra(composed: DictConfig, overrides: Sequence[str]) -> TrainConfig:
     if source:
         data = changed(read_config(Path(str(source))), overrides)
         del data["config"]
-    return check(data, overrides)
+        return check(data, overrides)
+    section = build(EnvConfig, data.get("env"), "env")
+    net = data["net"] if isinstance(data.get("net"), dict) else {}
+    kind = "custom" if net.get("kind") == "auto" and net.get("_target_") else net.get("kind")
+    if kind == "auto" and data.get("init_from"):
+        kind = (_saved_nets(data)["net"] or {}).get("kind")
+    recipe, kind = recipes.choose(section, kind, lambda: _spaces(section, env, "env"))
+    if data.pop("recipe", None):
+        data = _plain(compose(PRIMARY, [*overrides, f"recipe={recipe}"]))
+    if isinstance(data.get("net"), dict):
+        data["net"]["kind"] = kind
+    return check(data, overrides, env)
+
+
+def _plain(composed: DictConfig) -> Any:
+    try:
+        return OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise explained(error) from None
+
+
+def _spaces(config: EnvConfig, source: "Source | None", path: str) -> "Spaces | None":
+    """None while the env has yet to be given from Python."""
+    from envs.factory import EnvFactory
+
+    return EnvFactory(config, source, path=path).spaces() if source or config.id else None
+
+
+def _saved_nets(data: Mapping[str, Any]) -> dict[str, Any]:
+    saved = read_config(find_checkpoint(str(data["init_from"])) / "policy.json")
+    return {name: saved.get(name) for name in ("net", "vf_net")}
 
 
 def _resumed(saved: dict[str, Any], overrides: Sequence[str]) -> TrainConfig:
@@ -108,29 +172,45 @@ def _resumed(saved: dict[str, Any], overrides: Sequence[str]) -> TrainConfig:
     return check(resumed, overrides)
 
 
-def check(data: Mapping[str, Any], overrides: Sequence[str] = ()) -> TrainConfig:
+def check(
+    data: Mapping[str, Any], overrides: Sequence[str] = (), source: "Source | None" = None
+) -> TrainConfig:
     """Type and check plain data, and refuse overrides that would have no effect."""
     data, named = deepcopy(dict(data)), named_values(overrides)
     # Weights bring the settings of their network, unless the user chose another option for it.
-    if named.get("init_from") and named.get("net", "roguenet") == "roguenet":
-        saved = read_config(find_checkpoint(str(data["init_from"])) / "policy.json")
-        data |= {name: saved.get(name) for name in ("net", "vf_net") if f"net@{name}" not in named}
+    if named.get("init_from") and named.get("net", "roguenet") in KINDS:
+        data |= {name: x for name, x in _saved_nets(data).items() if f"net@{name}" not in named}
+        kind = (data["net"] or {}).get("kind")
+        require(named.get("net", kind) == kind, f"init_from holds net={kind}: leave net= out")
         data = changed(data, [x for x in overrides if re.match(r"\+*(net\.|net=\{|vf_net[.=])", x)])
-    if isinstance(data.get("eval"), dict) and isinstance(data["eval"].get("env"), dict):
-        training = build(EnvConfig, data.get("env", {}), "env")
-        data["eval"]["env"] = training.changed(data["eval"]["env"])
+    _fill_in(data, named)
     config = build(TrainConfig, data)
-    unused = config.unused()
+    is_waiting = not (source or config.env.id)  # for its env, which decides the network
     for key, value in flatten(named):
-        if key in unused and value is not None:
-            raise ConfigError(f"{key} has no effect here, as {unused[key]}: leave it out")
+        for unused, why in config.unused().items():
+            is_moot = value is not None and f"{key}.".startswith(f"{unused}.") and not is_waiting
+            require(not is_moot, f"{key} has no effect here, as {why}: leave it out")
     for path, env in (("env", config.env), ("eval.env", config.eval and config.eval.env)):
-        if env:
-            make_env(env.id, env.kwargs, 1, path).close()
+        if env and (path == "env" or env != config.env):
+            _spaces(env, source if env.id is None else None, path)
+        if env and env.kind == "built_in":
+            env.kwargs = default_kwargs(str(env.id)) | env.kwargs
     for name in ("resume", "init_from"):  # Hydra may change the working folder
         if folder := getattr(config, name):
             setattr(config, name, str(Path(folder).expanduser().absolute()))
     return config
+
+
+def _fill_in(data: dict[str, Any], named: Mapping[str, Any]) -> None:
+    """Complete the sections that follow from others."""
+    if isinstance(data.get("eval"), dict) and isinstance(data["eval"].get("env"), dict):
+        training = build(EnvConfig, data.get("env", {}), "env")
+        data["eval"]["env"] = training.changed(data["eval"]["env"])
+    if isinstance(vf_net := data.get("vf_net"), dict) and isinstance(data.get("net"), dict):
+        kind = data["net"].get("kind", "roguenet")
+        vf_net.setdefault("kind", "custom" if vf_net.get("_target_") else kind)
+    if data.get("learner") and "algo" not in named:
+        data["algo"] = "custom"
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -144,4 +224,6 @@ def read_config(path: Path) -> dict[str, Any]:
     except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise ConfigError(f"cannot read the config {path}: {error}") from None
     require(isinstance(data, dict), f"{path} does not hold a config")
+    if run := run_around(path):
+        refuse_code_from(run, data)
     return dict(data)

@@ -70,8 +70,10 @@ def changed(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]
         require(not override.startswith("~"), f"{override} does not apply here: set it to null")
         for key, value in flatten(named_values([override])):
             if key == "env" and isinstance(value, str):
-                is_same = dict(flatten(result)).get("env.id") == value
-                result["env"] = result["env"] if is_same else {"id": value}
+                new = {"id": value} if value in BUILT_IN else {"kind": value, "id": None}
+                field = next(iter(new))
+                is_same = dict(flatten(result)).get(f"env.{field}") == value
+                result["env"] = result["env"] if is_same else new
                 continue
             is_option = key in _GROUPS and isinstance(value, str)
             require(

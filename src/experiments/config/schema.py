@@ -7,30 +7,11 @@ from typing import Any
 from agents.config import OptimConfig, RolloutConfig
 from agents.nets.config import NetConfig
 from agents.ppo.config import PPOConfig
+from envs.config import EnvConfig
 from envs.errors import require, require_among, require_positive, require_within
-from envs.registry import BUILT_IN
 from envs.settings import Auto
 
 VERSION = 1
-
-
-@dataclass(kw_only=True)
-class EnvConfig:
-    """Which env to play."""
-
-    id: str = "snake"  # the name of a built-in env
-    kwargs: dict[str, Any] = field(default_factory=dict)  # for the env's constructor
-    validate: bool = True  # check the shapes and masks of every training frame
-
-    def __post_init__(self) -> None:
-        require_among(BUILT_IN, id=self.id)
-
-    def changed(self, changes: dict[str, Any]) -> dict[str, Any]:
-        """This section as plain data, with changes. Another `id` starts from its own kwargs."""
-        kwargs = changes.get("kwargs", {})
-        if changes.get("id", self.id) == self.id and isinstance(kwargs, dict):
-            kwargs = self.kwargs | kwargs
-        return {"id": self.id, **changes, "kwargs": kwargs}
 
 
 @dataclass(kw_only=True)
@@ -42,7 +23,10 @@ class EvalConfig:
     interval: int | None = 500_000  # frames between evaluations; null for the final one alone
     run_on_first_step: bool = False  # also score the untrained policy
     greedy: bool = True  # take the likeliest action rather than a draw
-    num_envs: int | None = None  # episodes played at once; null for up to 1,024
+    num_envs: int | None = (
+        None  # episodes played at once; null for up to 1,024, or 16 of your own env
+    )
+    processes: int | None = None  # workers for its envs; null for as many as training has
     env: EnvConfig | None = None  # changes to the training env, such as a larger board
     final_video: bool = True  # save the final evaluation's first episode as final.gif
     capture_videos: bool = False  # save that of each other evaluation under videos/
@@ -50,6 +34,7 @@ class EvalConfig:
     def __post_init__(self) -> None:
         require_within(1, 10_000_000, episodes=self.episodes)
         require_within(1, 1 << 20, num_envs=self.num_envs)
+        require_within(1, min(self.num_envs or 1024, self.episodes), processes=self.processes)
         require_positive(steps=self.steps, interval=self.interval)
 
 
@@ -65,13 +50,21 @@ class CheckpointConfig:
 
 
 @dataclass(kw_only=True)
+class LearnerConfig:
+    """A learner of the user's own."""
+
+    _target_: str  # a subclass of Learner or PPO, as module.Class
+    kwargs: dict[str, Any] = field(default_factory=dict)  # for its constructor
+
+
+@dataclass(kw_only=True)
 class TrainConfig:
     """One run."""
 
     version: int = VERSION  # of this format
     name: str = "run"  # part of the run folder's name
     seed: int = 1  # decides weights, envs and draws
-    algo: str = "ppo"  # the learner
+    algo: str = "ppo"  # the learner; custom goes with `learner`
     total_timesteps: int = 1_000_000  # frames, rounded down to whole rollouts
     max_train_time: float | None = None  # seconds without evaluation; schedules follow it too
     data_dir: str = "."  # run folders go under its outputs/
@@ -92,6 +85,7 @@ class TrainConfig:
     vf_net: NetConfig | None = None  # a separate network for the value
     optim: OptimConfig = field(default_factory=OptimConfig)
     ppo: PPOConfig = field(default_factory=PPOConfig)
+    learner: LearnerConfig | None = None  # your own algorithm
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
     eval: EvalConfig | None = field(default_factory=EvalConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
@@ -100,7 +94,11 @@ class TrainConfig:
         require(self.version == VERSION, f"version must be {VERSION}, not {self.version}")
         require(self.name.isprintable(), f"name must be printable text, not {self.name!r}")
         require_within(0, 2**63 - 1, seed=self.seed)
-        require_among(("ppo",), algo=self.algo)
+        require_among(("ppo", "custom"), algo=self.algo)
+        require(
+            (self.algo == "custom") == bool(self.learner),
+            "algo=custom goes together with learner._target_, which names the learner's class",
+        )
         require_among(("fp32", "tf32", "bf16"), precision=self.precision)
         require_positive(max_train_time=self.max_train_time)
         require_within(1, 256, threads=None if self.threads == "auto" else self.threads)
@@ -126,7 +124,7 @@ class TrainConfig:
 
     def unused(self) -> dict[str, str]:
         """The keys that have no effect with these settings, and why."""
-        keys = {"vf_net.d_qk": "the value network has no action heads"}
+        keys = dict.fromkeys(("vf_net.d_qk", "vf_net.action_std"), "it has no action heads")
         keys["eval.env.validate"] = "only training frames are checked"
         for name in ("net", "vf_net", "optim", "ppo"):
             if section := getattr(self, name):

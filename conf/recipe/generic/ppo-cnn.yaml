@@ -1,0 +1,5 @@
+# @package _global_
+net: {hidden: [128], activation: relu}
+optim: {lr: 0.001, bs: 256, update_epochs: 4, max_grad_norm: 0.5}
+ppo: {gamma: 0.99, gae_lambda: 0.95, ent_coef: 0.01, scale_returns: true, clip_vloss: false}
+rollout: {num_envs: 16, steps: 64}

@@ -1,0 +1,44 @@
+"""Forked processes that never outlive their parent."""
+
+import ctypes
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+
+_SET_PARENT_DEATH_SIGNAL = 1  # for Linux's prctl
+
+
+def fork(serve: Callable[[Connection], object]) -> tuple[int, Connection]:
+    """Run `serve` in a copy of this process. Returns the copy's id, and a link to it.
+
+    The copy leaves Ctrl-C to its parent, and ends in silence once `serve` returns or raises.
+    """
+    (near, far), parent = Pipe(), os.getpid()
+    for stream in (sys.stdout, sys.stderr):  # or the copy would write what is waiting again
+        stream.flush()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pid = os.fork()  # a copy only computes, so other threads' locks are not in its way
+    if pid:
+        far.close()
+        return pid, near
+    try:
+        near.close()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)  # SIG_IGN would pass to programs that it starts
+        if sys.platform == "linux":  # elsewhere, it ends when it next finds the link closed
+            ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        if os.getppid() == parent:
+            serve(far)
+    finally:
+        os._exit(0)
+
+
+def end(pid: int, link: Connection) -> None:
+    """Kill a copy, and wait until it is gone."""
+    link.close()
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)

@@ -1,0 +1,118 @@
+"""Hosts envs that are written for entity-gym, which is imported only here."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from envs.errors import ConfigError, EnvError
+from envs.hosting.adapter import Guest, Move, Outcome
+from envs.hosting.scenes import (
+    NOBODY,
+    THE_FRAME,
+    Party,
+    Question,
+    Scene,
+    SceneAdapter,
+    Types,
+    check_names,
+)
+from envs.spaces import Action, Categorical, SelectEntity, Spaces
+from envs.vector import Picture
+
+
+def library() -> Any:
+    """The module `entity_gym.env`."""
+    vars(np).setdefault("bool8", np.bool_)  # which it imports, and NumPy 2 dropped
+    try:
+        return import_module("entity_gym.env")
+    except ImportError as error:
+        raise ConfigError(
+            f"env=entity_gym needs entity-gym ({error}): pip install --no-deps "
+            "--ignore-requires-python entity-gym ragged-buffer msgpack msgpack-numpy click tqdm"
+        ) from None
+
+
+class EntityGymAdapter(SceneAdapter):
+    """For its `Environment`, which takes no seed and has no truncation."""
+
+    def __init__(self, guest: Guest, *, validate: bool) -> None:
+        self._library = theirs = library()
+        self._filter, self._actions = guest.obs_space(), guest.action_space()
+        # Its own filters copy every frame to no effect here, so only an env's overrides are called.
+        self._filters = any(
+            getattr(type(guest), name) is not getattr(theirs.Environment, name)
+            for name in ("reset_filter", "act_filter")
+        )
+        spaces = Spaces(
+            entities={name: entity.features for name, entity in self._filter.entities.items()},
+            global_features=self._filter.global_features,
+            actions={name: self._space(space) for name, space in self._actions.items()},
+        )
+        super().__init__(spaces, validate=validate)
+
+    def begin(self, guest: Guest, key: int) -> Scene:  # noqa: ARG002
+        return self._scene(guest.reset_filter(self._filter) if self._filters else guest.reset())
+
+    def advance(self, guest: Guest, shown: Scene, move: Move) -> Outcome:
+        actions = {
+            name: self._action(name, question, choices)
+            for name, question, choices in zip(self._actions, shown.questions, move, strict=True)
+        }
+        obs = guest.act_filter(actions, self._filter) if self._filters else guest.act(actions)
+        return self._scene(obs, obs.done), float(obs.reward), bool(obs.done), False, obs.metrics
+
+    def render(self, guest: Guest) -> Picture | None:
+        try:
+            return guest.render(mode="rgb_array")  # type: ignore[no-any-return]
+        except NotImplementedError:
+            return None
+
+    def _space(self, space: Any) -> Action:
+        if isinstance(space, self._library.SelectEntityActionSpace):
+            return SelectEntity()
+        is_global = isinstance(space, self._library.GlobalCategoricalActionSpace)
+        return Categorical([str(label) for label in space.index_to_label], is_global)
+
+    def _action(self, name: str, question: Question, choices: list[int]) -> Any:
+        theirs, space, actors = self._library, self.spaces.actions[name], list(question.actors.ids)
+        if isinstance(space, SelectEntity):
+            return theirs.SelectEntityAction(actors, [question.targets.ids[x] for x in choices])
+        labels = self._actions[name].index_to_label
+        if space.is_global:
+            return theirs.GlobalCategoricalAction(choices[0], labels[choices[0]])
+        return theirs.CategoricalAction(actors, np.array(choices, np.int64), labels)
+
+    def _scene(self, obs: Any, is_last: bool = False) -> Scene:
+        check_names(obs.actions, self._actions, "action")
+        scene = Scene(self.spaces, obs.features, obs.ids, obs.global_features, {})
+        if self.validate and not is_last:
+            scene.index()
+        for name, visible in obs.visible.items():
+            positions = scene.of_type(name).positions
+            if len(visible) != len(positions):
+                raise EnvError(
+                    f"there are {len(positions)} of {name}, but {len(visible)} in visible"
+                )
+            scene.hidden = [*scene.hidden, *np.compress(np.logical_not(visible), positions)]
+        scene.questions = [
+            Question() if is_last else _question(scene, name, space, obs.actions.get(name))
+            for name, space in self.spaces.actions.items()
+        ]
+        return scene
+
+
+def _question(scene: Scene, name: str, space: Action, mask: Any) -> Question:
+    def party(role: str) -> Party:
+        ids, types = getattr(mask, f"{role}_ids"), getattr(mask, f"{role}_types")
+        who = Types(scene.spaces.entities if types is None else types) if ids is None else ids
+        return scene.party(who, f"the {role}s of {name!r}")
+
+    if space.is_global:
+        return Question(THE_FRAME, NOBODY, mask and mask.mask)
+    if mask is None:
+        return Question()
+    if not isinstance(space, SelectEntity):
+        return Question(party("actor"), NOBODY, mask.mask)
+    targets = party("actee")
+    return Question(party("actor"), targets, mask.mask) if targets.ids else Question()

@@ -1,0 +1,1 @@
+"""Gymnasium's envs and spaces."""

@@ -1,0 +1,127 @@
+"""Hosts Gymnasium's single envs."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from envs.batch import Actions, Batch
+from envs.errors import EnvError
+from envs.hosting.adapter import Adapter, Guest, Move, Outcome
+from envs.hosting.gym.actions import Decisions
+from envs.hosting.gym.observations import Observations
+from envs.spaces import Spaces
+from envs.vector import Picture, set_attributes
+
+Seen = tuple[Any, Any]  # an observation, and its mask or None
+
+
+class Translator:
+    """Between a pair of Gymnasium's spaces and ours."""
+
+    def __init__(self, observation_space: Any, action_space: Any) -> None:
+        self.observations, self.decisions = Observations(observation_space), Decisions(action_space)
+        self.spaces = Spaces(**self.observations.fields(), actions=self.decisions.actions)
+
+    def batch(self, shown: Sequence[Seen]) -> Batch:
+        """See `Adapter`."""
+        (values, masks), read = zip(*shown, strict=True), self.observations
+        try:
+            return Batch(
+                read.entities(self.spaces, values),
+                read.global_features(values),
+                self.decisions.choices(masks),
+                read.images(values),
+            )
+        except (LookupError, TypeError, AttributeError) as error:
+            raise EnvError(f"{shown[0]!r:.200} does not fit its spaces: {error!r}") from None
+
+
+def figures_in(info: Mapping[str, Any]) -> dict[str, float]:
+    """The plain numbers in an info."""
+    return {str(k): float(x) for k, x in info.items() if isinstance(x, Real | np.bool_)}
+
+
+def small_seed(key: int) -> int:
+    """Some envs hand their seed to libraries that take only 31 bits."""
+    return key >> 33
+
+
+def picture_of(env: Any) -> Any:
+    """What a single or vector env renders as `rgb_array`, or None if it cannot."""
+    if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
+        env.unwrapped.render_mode = "rgb_array"
+    if sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame complains of no screen
+    try:
+        return env.render() if env.render_mode == "rgb_array" else None
+    except gymnasium.error.DependencyNotInstalled:
+        return None
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Each wrapper from the outside in, and then the env itself."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        yield from layers(env.env)
+
+
+def set_wrapped_attributes(env: Any, settings: Mapping[str, Any]) -> None:
+    """Change each attribute in the outermost layer that has it."""
+    for name, value in settings.items():
+        owner = next((x for x in layers(env) if hasattr(x, name)), env.unwrapped)
+        set_attributes(owner, {name: value})
+
+
+class GymAdapter(Adapter):
+    """For `gymnasium.Env`."""
+
+    def __init__(self, guest: Guest) -> None:
+        self._translator = Translator(guest.observation_space, guest.action_space)
+        self.spaces, self._action = self._translator.spaces, self._translator.decisions.action
+        self._has_method = guest.has_wrapper_attr("action_masks")
+        # Gymnasium's own envs and wrappers draw only from `np_random`, and many are so quick that
+        # lending the generators would take half as long as their step.
+        self.uses_global_generators = any(
+            not type(x).__module__.startswith("gymnasium.") or hasattr(x, "func")
+            for x in layers(guest)
+        )
+
+    def begin(self, guest: Guest, key: int) -> Seen:
+        result = guest.reset(seed=small_seed(key))
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise EnvError(f"reset must return an observation and an info, not {result!r:.100}")
+        return result[0], self._mask(guest, result[1])
+
+    def advance(self, guest: Guest, shown: Seen, move: Move) -> Outcome:  # noqa: ARG002
+        result = guest.step(self._action(move))
+        try:
+            obs, reward, terminated, truncated, info = result
+            reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        except (TypeError, ValueError):
+            wanted = "an observation, a number, terminated, truncated and an info"
+            raise EnvError(f"step must return {wanted}, not {result!r:.200}") from None
+        if terminated or truncated:
+            return (obs, None), reward, bool(terminated), bool(truncated), figures_in(info)
+        return (obs, self._mask(guest, info)), reward, False, False, None
+
+    def batch(self, shown: Sequence[Seen]) -> Batch:
+        return self._translator.batch(shown)
+
+    def moves(self, actions: Actions, shown: Sequence[Seen]) -> Sequence[Move]:  # noqa: ARG002
+        return self._translator.decisions.moves(actions)
+
+    def render(self, guest: Guest) -> Picture | None:
+        return picture_of(guest)  # type: ignore[no-any-return]
+
+    def configure(self, guest: Guest, settings: Mapping[str, Any]) -> None:
+        set_wrapped_attributes(guest, settings)
+
+    def _mask(self, guest: Guest, info: Mapping[str, Any]) -> Any:
+        if self._has_method and "action_mask" not in info:
+            return guest.get_wrapper_attr("action_masks")()
+        return info.get("action_mask")
