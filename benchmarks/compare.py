@@ -10,12 +10,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchmarks.runs import ROOT, Result, measure, ours, show, spread, train_command
+from benchmarks import own_envs
+from benchmarks.runs import (
+    PEERS,
+    ROOT,
+    Result,
+    Row,
+    measure,
+    ours,
+    rate_row,
+    show,
+    spread,
+    train_command,
+)
 from benchmarks.works import MULTI_SNAKE, TASKS, Work
 from envs.registry import BUILT_IN
-
-Row = tuple[str, str, str, str]
-PEERS = ROOT / "benchmarks" / "peers"
 
 
 def enn_trainer(python: str, work: Work, threads: int, *overrides: str) -> Result:
@@ -49,12 +58,6 @@ def same_work(python: str, work: Work, seeds: list[int]) -> list[tuple[Result, R
     return [(ours(*arguments, f"seed={seed}"), theirs(best, seed, work.frames)) for seed in seeds]
 
 
-def rate_row(name: str, pairs: list[tuple[Result, Result]], rate: Callable[[Result], float]) -> Row:
-    """Frames per second on the same work."""
-    sides = [spread(map(rate, side), ",.0f") for side in zip(*pairs, strict=True)]
-    return f"{name}, frames/s", *sides, spread([rate(a) / rate(b) for a, b in pairs], ".1f")
-
-
 def multi_snake(python: str, seeds: list[int]) -> Iterator[Row]:
     """MultiSnake beside enn-trainer: the same work, then our own recipe."""
     pairs = same_work(python, MULTI_SNAKE, seeds)
@@ -74,6 +77,14 @@ def multi_snake(python: str, seeds: list[int]) -> Iterator[Row]:
         "",
     )
     yield "MultiSnake, whole process, s", spread([run.seconds for run in runs], ".0f"), "", ""
+
+
+def python_snake(python: str, seeds: list[int]) -> Iterator[Row]:
+    """The same work as enn-trainer, with both playing entity-gym's own MultiSnake class."""
+    work = MULTI_SNAKE._replace(
+        our_env="entity_gym env.id=entity_gym.examples:MultiSnake", frames=196_608
+    )
+    yield rate_row("MultiSnake in Python", same_work(python, work, seeds), lambda run: run.rate)
 
 
 def snake(python: str, seeds: list[int]) -> Iterator[Row]:
@@ -141,7 +152,8 @@ def start_up(_python: str, _seeds: list[int]) -> Iterator[Row]:
         yield f"Start-up to {name}, s", spread([seconds(argument) for _ in range(5)], ".2f"), "", ""
 
 
-BENCHMARKS = {f.__name__: f for f in (start_up, multi_snake, snake, task_rates, task_scores)}
+_BUILT_IN = (start_up, multi_snake, snake, task_rates, task_scores)
+BENCHMARKS = {f.__name__: f for f in (*_BUILT_IN, python_snake, *own_envs.BENCHMARKS)}
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,8 @@ from rich.console import Console
 from rich.table import Table
 
 ROOT = Path(__file__).resolve().parents[1]
+PEERS = ROOT / "benchmarks" / "peers"
+Row = tuple[str, str, str, str]  # what, ours, the peer's, and the ratio
 
 
 class Result(NamedTuple):
@@ -38,9 +40,9 @@ class Result(NamedTuple):
         first, last = self.lines[updates - 1], self.lines[-1]
         return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
 
-    def seconds_to(self, target: float) -> float:
-        """Training time until an update's episodes first average `target`, or infinity."""
-        reached = (x["seconds"] for x in self.lines if x.get("episode/return", -1e9) >= target)
+    def seconds_to(self, target: float, figure: str = "episode/return") -> float:
+        """Training time until a figure first reaches `target`, or infinity."""
+        reached = (x["seconds"] for x in self.lines if x.get(figure, -1e9) >= target)
         return next(reached, float("inf"))
 
 
@@ -89,3 +91,9 @@ def show(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*row)
     Console(width=200, markup=False).print(table)
+
+
+def rate_row(name: str, pairs: list[tuple[Result, Result]], rate: Callable[[Result], float]) -> Row:
+    """Frames per second on the same work."""
+    sides = [spread(map(rate, side), ",.0f") for side in zip(*pairs, strict=True)]
+    return f"{name}, frames/s", *sides, spread([rate(a) / rate(b) for a, b in pairs], ".2f")

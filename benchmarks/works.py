@@ -20,7 +20,7 @@ class Work(NamedTuple):
         values = [
             f"{s}.{key}={_text(x, '{}')}" for s, keys in named.items() for key, x in keys.items()
         ]
-        return [f"env={self.our_env}", "recipe=none", "eval=none", "device=cpu", *values]
+        return [*f"env={self.our_env}".split(), "recipe=none", "eval=none", "device=cpu", *values]
 
     def ron(self) -> str:
         """Their config file."""

@@ -1,6 +1,6 @@
 """Stable-Baselines3's PPO on Snake with rays and the game's own reward. Writes summary.json.
 
-Usage, in the peers' venv with our src/ on the path: sb3_snake.py FRAMES SEED
+Usage, in the peers' venv with our src/ on the path: sb3_snake.py FRAMES SEED THREADS
 It plays our compiled env, and skips the recipe's periodic evaluations. Both save it time.
 """
 
@@ -49,9 +49,9 @@ class RaySnake(VecEnv):
     env_is_wrapped = env_method = set_attr = close = get_attr
 
 
-def main(frames: int, seed: int) -> None:
+def main(frames: int, seed: int, threads: int = 1) -> None:
     """Train, then play 100 fresh episodes."""
-    torch.set_num_threads(1)  # faster than two at this size
+    torch.set_num_threads(threads)
     model = PPO(
         "MlpPolicy",
         RaySnake(4, seed, "env"),

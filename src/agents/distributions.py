@@ -86,10 +86,7 @@ class Gaussian(NamedTuple):
 
     def draw(self, noise: Tensor | None) -> Sequence[Tensor]:
         """See `Distribution`."""
-        choice = self.mean
-        if noise is not None:
-            normal = torch.special.ndtri(noise.clamp(min=2.0**-24))  # padding holds zeros
-            choice = choice.addcmul(normal, self.log_std.exp())
+        choice = self.mean if noise is None else draw_normal(self.mean, self.log_std, noise)
         return choice, self._log_prob(choice)
 
     def score(self, choice: Tensor) -> Sequence[Tensor]:
@@ -100,3 +97,8 @@ class Gaussian(NamedTuple):
     def _log_prob(self, choice: Tensor) -> Tensor:
         distances = ((choice - self.mean) / self.log_std.exp()).square()
         return (distances * -0.5 - (self.log_std + math.log(2 * math.pi) / 2)).sum(1)
+
+
+def draw_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:
+    """Normal numbers from uniform ones. Padding holds zeros, and must stay finite."""
+    return mean.addcmul(torch.special.ndtri(noise.clamp(min=2.0**-24)), log_std.exp())

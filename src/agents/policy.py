@@ -79,6 +79,23 @@ class NetworkPolicy:
         return Turn(concatenate(actions), played, loads)
 
     @torch.inference_mode()
+    def review(self, batch: Batch, choices: Actions) -> tuple[list[Played], np.ndarray]:
+        """The record and the loads that `play` would have given, had it drawn these choices."""
+        frames, loads = self.network.prepare(batch)
+        made = {
+            name: Column(frames.decisions[name].actors.counts, x) for name, x in choices.items()
+        }
+        records = []
+        for piece, own in map(self.compute.upload, self.fitting((frames, made), loads)):
+            actions, value = self.network(piece, self.compute)
+            taken = {
+                k: Taken(own[k].counts, own[k].values, x.score(own[k].values)[0])
+                for k, x in actions.items()
+            }
+            records.append(Played(piece, taken, value))
+        return records, loads
+
+    @torch.inference_mode()
     def values(self, batch: Batch) -> Floats:
         """The value of each frame."""
         pieces = map(self.compute.upload, self.fitting(*self.network.prepare(batch)))
@@ -139,10 +156,10 @@ class NetworkPolicy:
             actors, _, allowed = frames.decisions[name]
             if not isinstance(space, SelectEntity):
                 size = len(space.labels if isinstance(space, Categorical) else space.low)
-                values = _uniforms(keys, stream, actors.counts * size)
+                values = uniforms(keys, stream, actors.counts, size)
                 noise[name] = Column(actors.counts, values.reshape(-1, size))
             elif allowed:
-                noise[name] = Column(allowed.counts, _uniforms(keys, stream, allowed.counts))
+                noise[name] = Column(allowed.counts, uniforms(keys, stream, allowed.counts, 1))
         return noise
 
     @torch.inference_mode()
@@ -160,9 +177,10 @@ class NetworkPolicy:
 
 
 @array_jit
-def _uniforms(keys: Keys, stream: int, counts: Ints) -> Floats:
-    values, filled = np.empty(counts.sum(), np.float32), 0
-    for frame, count in enumerate(counts):
+def uniforms(keys: Keys, stream: int, counts: Ints, size: int) -> Floats:
+    """`size` numbers in (0, 1) for each of `counts` rows of each frame, from the frame's key."""
+    values, filled = np.empty(counts.sum() * size, np.float32), 0
+    for frame, count in enumerate(counts * size):
         key = fold(keys[frame], np.uint64(stream))
         for i in range(count):  # the middles of 2^23 steps: exact in float32, and never 0 or 1
             values[filled + i] = (

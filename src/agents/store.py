@@ -21,11 +21,15 @@ class Store(Generic[Tree]):
     def __init__(self, pieces: Sequence[Tree], compute: Compute) -> None:
         """Joins trees, each of which may end in padding."""
         self.tree, self._compute = concatenate(pieces), compute
-        self._counts = torch.stack([group.counts for group in _groups(self.tree)])  # [G, frames]
-        self._host_counts = self._counts.T.int().contiguous().cpu().numpy()
-        self._starts = torch.stack([counts.cumsum(0) - counts for counts in self._counts])
+        counts = torch.stack([group.counts for group in _groups(self.tree)])  # [G, frames]
+        self._host_counts = counts.T.int().contiguous().cpu().numpy()
+        starts = torch.stack([row.cumsum(0) - row for row in counts])
         if compute.graphs and len(pieces) > 1:
-            self._skip_padding([_groups(piece) for piece in pieces])
+            self._skip_padding(starts, [_groups(piece) for piece in pieces])
+        # A group with one row in every frame is gathered like any other leaf.
+        self._is_ragged = ((self._host_counts != 1).any(0) | compute.graphs).tolist()
+        ragged = [x[group] for x in (counts, starts) for group in np.flatnonzero(self._is_ragged)]
+        self._extents = torch.stack(ragged, 1) if ragged else None  # [frames, counts then starts]
 
     def sizes(self, frames: Ints) -> Any:
         """Like the tree, with how many rows some frames have in place of each group or leaf."""
@@ -38,15 +42,20 @@ class Store(Generic[Tree]):
         """Some frames, in the order given."""
         compute = self._compute
         chosen = compute.upload(frames)
-        totals = _totals(self._host_counts, frames).tolist()
-        extents = zip(
-            totals, *[x.index_select(1, chosen) for x in (self._counts, self._starts)], strict=True
-        )
+        groups = zip(self._is_ragged, _totals(self._host_counts, frames).tolist(), strict=True)
+        if self._extents is not None:
+            both = self._extents.index_select(0, chosen).T.contiguous().unbind()
+            extents = zip(both, both[len(both) // 2 :], strict=False)
+        if not all(self._is_ragged):
+            ones = torch.ones_like(chosen)
 
         def take(node: Any) -> Any:
             if not is_group(node):
                 return node.index_select(0, chosen)
-            total, counts, starts = next(extents)
+            is_ragged, total = next(groups)
+            if not is_ragged:
+                return with_columns(node, ones, lambda column: column.index_select(0, chosen))
+            counts, starts = next(extents)
             size = rounded_rows(total, node) if compute.graphs else total
             if not has_data(node):
                 return with_columns(node, counts, lambda column: column.new_empty(size, 0))
@@ -56,13 +65,13 @@ class Store(Generic[Tree]):
         taken: Tree = tree_map(take, self.tree, groups=True)
         return taken
 
-    def _skip_padding(self, pieces: list[list[Any]]) -> None:
+    def _skip_padding(self, starts: Tensor, pieces: list[list[Any]]) -> None:
         frames = np.array([len(groups[0].counts) for groups in pieces])
         rows = np.array([[len(group[1]) for group in groups] for groups in pieces]).T
         host = frames, frames.cumsum() - frames, rows.cumsum(1) - rows
         lengths, first_frames, first_rows = self._compute.upload(host)
-        skipped = first_rows - self._starts.index_select(1, first_frames)
-        self._starts += skipped.repeat_interleave(lengths, 1, output_size=len(self._host_counts))
+        skipped = first_rows - starts.index_select(1, first_frames)
+        starts += skipped.repeat_interleave(lengths, 1, output_size=len(self._host_counts))
 
 
 def _groups(tree: Any) -> list[Any]:

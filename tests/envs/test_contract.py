@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from agents.ragged import concatenate, slice_frames
+from envs.baselines import random_actions
 from envs.errors import EnvError
 from envs.registry import BUILT_IN, make_env
-from envs.spaces import Categorical, Spaces
+from envs.spaces import Spaces
 from envs.streams import keys_for
 from envs.validation import check_finite, check_structure
 
@@ -14,6 +15,7 @@ CASES = [
     *[(name, {}) for name in BUILT_IN],
     ("snake", {"grid_size": 5, "walls": True}),
     ("snake", {"grid_size": 4, "observation": "rays", "food_value": None}),
+    ("snake", {"grid_size": 5, "observation": "planes"}),
     ("multi_snake", {"num_snakes": 3, "max_steps": 2}),
     ("minefield", {"translate": True, "width": 40.0}),
     ("minesweeper", {"orbital_cannon": True, "cooldown_period": 1, "width": 3}),
@@ -24,32 +26,10 @@ SIZE = 6
 every_env = pytest.mark.parametrize(("name", "kwargs"), CASES, ids=str)
 
 
-def legal_actions(spaces, batch, salt):
-    """An allowed choice for each actor that depends only on its own frame and on `salt`."""
-    actions = {}
-    for name, space in spaces.actions.items():
-        choice, picks, start = batch.choices[name], [], 0
-        flat = None if choice.allowed is None else choice.allowed.ravel()
-        for frame, actors in enumerate(choice.actors.counts):
-            count = (
-                len(space.labels)
-                if isinstance(space, Categorical)
-                else choice.targets.counts[frame]
-            )
-            for actor in range(actors):
-                options = (
-                    np.arange(count)
-                    if flat is None
-                    else np.flatnonzero(flat[start : start + count])
-                )
-                picks.append(np.random.default_rng([salt, actor]).choice(options))
-                start += count
-        actions[name] = np.array(picks, np.int64)
-    return actions
-
-
 def play(env, steps, envs=slice(None)):
-    return [env.step(legal_actions(env.spaces, env.observe(envs), t), envs) for t in range(steps)]
+    """Each env's choices depend only on its own frame and the step."""
+    keys = [np.full(env.num_envs, t, np.uint64)[envs] for t in range(steps)]
+    return [env.step(random_actions(env.spaces, env.observe(envs), x), envs) for x in keys]
 
 
 def started(name, kwargs, seed=0):
@@ -64,7 +44,7 @@ def trace(steps, index):
     def frame(batch):
         places = [(choice.actors, choice.targets) for choice in batch.choices.values()]
         return slice_frames(
-            (batch.entities, batch.global_features, places), slice(index, index + 1)
+            (batch.entities, batch.global_features, batch.images, places), slice(index, index + 1)
         )
 
     return [(frame(s.obs), s.reward[index], s.terminated[index], s.truncated[index]) for s in steps]

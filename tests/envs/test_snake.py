@@ -139,3 +139,14 @@ def test_the_numbers_of_foods_have_the_stated_odds():
     assert shares == pytest.approx(
         [0 if 19 <= cell <= 22 else 1 / 32 for cell in range(36)], abs=0.01
     )
+
+
+def test_planes_show_the_board_with_its_top_row_first():
+    env = Snake(1, grid_size=4, observation="planes")
+    env.reset(keys_for(0, "env", 1))
+    env.games["food_count"], env.games["food"] = 1, 0
+    (board,) = env.step({"move": np.array([0])}).obs.images["board"]  # up from (2, 2)
+    head, body, food, *others = np.moveaxis(board, 2, 0)
+    assert (np.argwhere(head).tolist(), np.argwhere(food).tolist()) == ([[0, 2]], [[3, 0]])
+    assert body[1].tolist() == pytest.approx([0, 1 / 3, 2 / 3, 0]) and body.sum() == 1
+    assert [np.unique(plane).item() for plane in others] == [0, 1, 1 / 32]

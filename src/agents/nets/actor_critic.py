@@ -1,5 +1,6 @@
 """An encoder with a head for each action and one for the value."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ class ActorCritic(nn.Module):
     def prepare(self, batch: Batch) -> tuple[Frames[np.ndarray], np.ndarray]:
         """A batch as frames, and the load of each."""
         frames = frames_of(batch, self.spaces, self._queries)
-        return frames, np.sum([encoder.load(frames) for encoder in self.encoders], axis=0)
+        return frames, reduce(np.add, [encoder.load(frames) for encoder in self.encoders])
 
     def forward(
         self, frames: Frames[Tensor], compute: Compute, dropout_key: Tensor | None = None

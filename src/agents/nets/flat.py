@@ -39,8 +39,8 @@ class FlatNet(Encoder):
             f"{widths[0]:,} inputs are too many for a layer of {widths[1]:,}: see net.hidden",
         )
         self.layers = nn.ModuleList(_linear(*pair) for pair in pairwise(widths))
-        self._layers = [Layer(*layer.parameters()) for layer in self.layers]
-        self._load = 4 * sum(widths) + sum(reader.load for reader in self._readers)
+        self.stack = [Layer(*layer.parameters()) for layer in self.layers]
+        self._load = 2 * sum(widths) + sum(reader.load for reader in self._readers)
 
     def forward(self, context: Context) -> Encoding:
         normaliser, images = self.normaliser, context.frames.images.values()
@@ -49,7 +49,7 @@ class FlatNet(Encoder):
 
         def encode(*parts: Tensor) -> Tensor:
             rest = torch.cat(parts, 1) if parts[1:] else next(iter(parts), None)
-            return context.kernels.perceptron(shared, rest, self._layers, self.config.activation)
+            return context.kernels.perceptron(shared, rest, self.stack, self.config.activation)
 
         if not self.slots:
             return context.per_frame(encode(*seen))

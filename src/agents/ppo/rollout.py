@@ -11,6 +11,7 @@ from agents.compute import Compute
 from agents.config import RolloutConfig
 from agents.learner import State, nested, part
 from agents.nets.actor_critic import ActorCritic
+from agents.players import player_for
 from agents.policy import NetworkPolicy, Played
 from agents.ragged import concatenate
 from agents.returns import Transitions
@@ -145,15 +146,14 @@ class Collector:
         shape = self.config.steps, envs.stop - envs.start
         reward = np.empty(shape)
         terminated, truncated, idle = np.zeros((3, *shape), np.bool_)
-        turns, episodes, cut_short = [], [], []
+        player, episodes, cut_short = player_for(policy, shape[1]), [], []
         obs, where = env.observe(envs), self._where(envs.start, ahead=1)
         keys = fold(
             self._keys[envs], np.arange(self.clock, self.clock + shape[0], dtype=np.uint64)[:, None]
         )
         with self._lanes[group]():
             for t in range(self.config.steps):
-                turns.append(policy.play(obs, keys[t]))
-                step = env.step(turns[t].actions, envs)
+                step = env.step(player.act(obs, keys[t]), envs)
                 if self.validate:
                     check_structure(env.spaces, step.obs, shape[1], where)
                 check_finite(env.spaces, step, where)
@@ -165,12 +165,11 @@ class Collector:
                 if step.final is not None and step.truncated.any():
                     cut_short.append(step.final.select(step.truncated[step.ended]))
             values = policy.values(concatenate([obs, *cut_short]))
-            played = [piece for turn in turns for piece in turn.played]
+            played, loads = player.finish()
             value = torch.cat([piece.value for piece in played]).cpu().numpy().reshape(shape)
         next_value = np.concatenate([value[1:], values[None, : shape[1]]])
         next_value[truncated] = values[shape[1] :]
         transitions = Transitions(reward, value, next_value, terminated, truncated)
-        loads = np.concatenate([turn.loads for turn in turns])
         places = np.arange(self.config.frames).reshape(shape[0], -1)[:, envs].ravel()
         if not self.compute.graphs:  # one piece passes between processes faster than many
             played = [concatenate(played)]

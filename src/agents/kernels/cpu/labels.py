@@ -14,7 +14,7 @@ from envs.jit import array_jit, unchecked_jit
 
 def draw(logits: Tensor, allowed: Tensor | None, noise: Tensor | None) -> list[Tensor]:
     """A label for each row, and its log-probability."""
-    return list(map(torch.from_numpy, _draw(*_arrays(logits.detach(), allowed, noise))))
+    return list(map(torch.from_numpy, draw_rows(*_arrays(logits.detach(), allowed, noise))))
 
 
 def forward(inputs: Sequence[Tensor], allowed: Tensor | None, choice: Tensor) -> list[Tensor]:
@@ -53,7 +53,8 @@ def _normalise(logits: Floats, allowed: Bools | None, log_probs: Floats, probs: 
 
 
 @array_jit
-def _draw(logits: Floats, allowed: Bools | None, noise: Floats | None) -> tuple[Ints, Floats]:
+def draw_rows(logits: Floats, allowed: Bools | None, noise: Floats | None) -> tuple[Ints, Floats]:
+    """`draw` on arrays."""
     log_probs, probs = np.empty_like(logits), np.empty_like(logits)
     _normalise(logits, allowed, log_probs, probs)
     choice, log_prob = np.zeros(len(logits), np.int64), np.empty(len(logits), np.float32)

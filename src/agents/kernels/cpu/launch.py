@@ -14,12 +14,18 @@ from envs.jit import inline_jit
 
 def launch(kernel: Callable[..., None], *arguments: Any) -> None:
     """Call a kernel with each float tensor as `simd.Rows`, and any other tensor as an array."""
-    kernel(*[_convert(x) if isinstance(x, Tensor) else x for x in arguments])
+    kernel(*converted(*arguments))
+
+
+def converted(*arguments: Any) -> list[Any]:
+    """What `launch` passes on. The caller must keep the tensors alive."""
+    return [_convert(x) if isinstance(x, Tensor) else x for x in arguments]
 
 
 def listed(*lists: Iterable[Tensor]) -> Ints:
     """[lists, tensors, 2] for kernels that take any number of tensors but compile once."""
-    return np.array([[_convert(x) for x in tensors] for tensors in lists])
+    numbers = [number for tensors in lists for x in tensors for number in _convert(x)]
+    return np.array(numbers, np.int64).reshape(len(lists), -1, 2)
 
 
 @inline_jit

@@ -1,12 +1,14 @@
 """A whole stack of fully connected layers in one call, a few rows at a time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from agents.kernels.cpu import simd
-from agents.kernels.cpu.launch import entry, launch, listed, zeros_like
+from agents.kernels.cpu.launch import converted, entry, launch, listed, zeros_like
 from agents.kernels.cpu.products import (
     NOTHING,
     add_rows,
@@ -20,7 +22,7 @@ from agents.kernels.cpu.products import (
 from agents.kernels.cpu.simd import ONE, Rows, load, store
 from agents.kernels.fused import Inputs
 from agents.kernels.interface import FEATURE_CLIP, Layer, Scaled
-from envs.batch import Ints
+from envs.batch import Floats, Ints
 from envs.jit import inline_jit, unchecked_jit
 
 _ROWS, _WIDEST = 32, 128
@@ -37,13 +39,39 @@ def suits(layers: Sequence[Layer]) -> bool:
 
 def forward(parameters: Sequence[Tensor], scaled: Scaled, is_tanh: bool) -> list[Tensor]:
     """The output of each layer from the last to the first, and then the standardised features."""
+    arguments, outputs, _spare = _prepare(parameters, scaled, is_tanh, len(parameters) // 2)
+    _forward(*arguments)
+    return outputs
+
+
+class Bound:
+    """The layers and a last linear one, tied to buffers, so that a call touches no tensor."""
+
+    def __init__(self, scaled: Scaled, layers: Sequence[Layer], last: Layer, is_tanh: bool) -> None:
+        """`scaled.features` is the buffer for the inputs. The parameters must not change."""
+        spare = -len(last.bias) % 8
+        padded = Layer(F.pad(last.weight, (0, 0, 0, spare)), F.pad(last.bias, (0, spare)))
+        parameters = [x for layer in (*layers, padded) for x in layer]
+        self._arguments, outputs, scratch = _prepare(parameters, scaled, is_tanh, len(layers))
+        self._input, self._output = scaled.features.numpy(), outputs[0].numpy()
+        self._kept = scaled, parameters, outputs, scratch
+
+    def __call__(self, features: Floats) -> Floats:
+        """The last layer's output, with spare columns, until the next call."""
+        self._input[:] = features
+        _forward(*self._arguments)
+        return self._output
+
+
+def _prepare(
+    parameters: Sequence[Tensor], scaled: Scaled, is_tanh: bool, activated: int
+) -> tuple[list[Any], list[Tensor], Tensor]:
     weights, biases, (count, features) = parameters[::2], parameters[1::2], scaled.features.shape
     outputs = [torch.empty(count, bias.numel()) for bias in biases]
     x, scratch = torch.empty(count, features), torch.empty(sum(map(Tensor.numel, weights)))
-    launch(
-        _forward, is_tanh, count, features, scratch, *scaled, x, listed(weights, outputs, biases)
-    )
-    return [*outputs[::-1], x]
+    layers = listed(weights, outputs, biases)
+    arguments = converted(is_tanh, activated, count, features, scratch, *scaled, x, layers)
+    return arguments, [*outputs[::-1], x], scratch
 
 
 def backward(
@@ -85,7 +113,7 @@ def _activate_backward(is_tanh: bool, y: Rows, dy: Rows, dx: Rows, elements: int
 
 @unchecked_jit
 def _forward(
-    is_tanh: bool, count: int, features: int, scratch: Rows,
+    is_tanh: bool, activated: int, count: int, features: int, scratch: Rows,
     raw: Rows, mean: Rows, scale: Rows, x: Rows, layers: Ints,
 ) -> None:  # fmt: skip
     one, inputs = simd.zeros(ONE, ONE), features
@@ -100,7 +128,8 @@ def _forward(
         for first in range(0, count, _ROWS):
             rows = min(_ROWS, count - first)
             linear(at(y, first), at(x, first), flipped, bias, rows, inputs)
-            _activate(is_tanh, at(y, first), rows * bias[1])
+            if layer < activated:
+                _activate(is_tanh, at(y, first), rows * bias[1])
         x, inputs = y, bias[1]
 
 
