@@ -6,11 +6,8 @@ import numpy as np
 import torch
 
 from agents.distributions import draw_normal
-from agents.kernels.cpu import perceptron
 from agents.kernels.cpu.labels import draw_rows
-from agents.kernels.interface import Layer, Scaled
-from agents.nets.flat import FlatNet
-from agents.nets.heads import ContinuousHead
+from agents.nets.quick import QuickNet, is_quick
 from agents.policy import NetworkPolicy, Played, Turn, uniforms
 from agents.ragged import concatenate
 from envs.batch import Actions, Batch
@@ -30,13 +27,8 @@ class Player(Protocol):
 
 def player_for(policy: NetworkPolicy, size: int) -> Player:
     """The quickest player for batches of `size` frames."""
-    encoder, spaces = policy.network.encoder, policy.spaces
-    compute = policy.compute
-    is_plain = compute.on_numba and not (
-        compute.graphs or compute.bf16 or spaces.entities or spaces.images
-    )
-    if is_plain and isinstance(encoder, FlatNet) and perceptron.suits(encoder.stack):
-        return FlatPlayer(policy, encoder, size)
+    if is_quick(policy.network, policy.compute):
+        return QuickPlayer(policy, size)
     return NetworkPlayer(policy)
 
 
@@ -55,37 +47,22 @@ class NetworkPlayer:
         return pieces, np.concatenate([turn.loads for turn in self._turns])
 
 
-class FlatPlayer:
-    """A `Player` for a small MLP on a plain vector, whose arithmetic costs less than calling torch.
+class QuickPlayer:
+    """A `Player` that only draws. The whole network sees all frames at once at the end."""
 
-    It only draws. The whole network sees all frames at once at the end.
-    """
-
-    @torch.no_grad()
-    def __init__(self, policy: NetworkPolicy, encoder: FlatNet, size: int) -> None:
-        self._policy = policy
-        self._heads: list[Any] = list(policy.network.heads)
-        layers = [x.mean if isinstance(x, ContinuousHead) else x.logits for x in self._heads]
-        self._stops = np.cumsum([0, *[layer.out_features for layer in layers]]).tolist()
-        mean, scale = encoder.normaliser.mean, encoder.normaliser.scale
-        self._outputs = perceptron.Bound(
-            Scaled(torch.empty(size, mean.shape[1]), mean, scale),
-            encoder.stack,
-            concatenate([Layer(layer.weight, layer.bias) for layer in layers]),
-            encoder.config.activation == "tanh",
-        )
+    def __init__(self, policy: NetworkPolicy, size: int) -> None:
+        self._policy, self._net = policy, QuickNet(policy.network, size)
         self._history: list[tuple[Batch, Actions]] = []
 
     def act(self, batch: Batch, keys: Keys) -> Actions:
-        outputs = self._outputs(batch.global_features)
+        outputs = self._net.actions(batch.global_features)
         choices, actions = dict[str, Any](), dict[str, Any]()
         for i, (name, space) in enumerate(self._policy.spaces.actions.items()):
             (counts, actors), allowed, _ = batch.choices[name]
-            own = outputs if len(actors) == len(outputs) else outputs[counts > 0]
-            own = own[:, self._stops[i] : self._stops[i + 1]].copy()
+            own = outputs[i] if len(actors) == len(counts) else outputs[i][counts > 0]
             noise = uniforms(keys, i, counts, own.shape[1]).reshape(own.shape)
             if isinstance(space, Continuous):
-                mean, log_std = torch.from_numpy(own), self._heads[i].log_std.detach()
+                mean, log_std = torch.from_numpy(own), self._net.log_stds[i].detach()
                 choices[name] = draw_normal(mean, log_std, torch.from_numpy(noise)).numpy()
                 actions[name] = space.fit(choices[name])
             else:

@@ -31,12 +31,14 @@ class Store(Generic[Tree]):
         ragged = [x[group] for x in (counts, starts) for group in np.flatnonzero(self._is_ragged)]
         self._extents = torch.stack(ragged, 1) if ragged else None  # [frames, counts then starts]
 
-    def sizes(self, frames: Ints) -> Any:
-        """Like the tree, with how many rows some frames have in place of each group or leaf."""
-        totals = iter(_totals(self._host_counts, frames).tolist())
-        return tree_map(
-            lambda x: next(totals) if is_group(x) else len(frames), self.tree, groups=True
-        )
+    @property
+    def is_regular(self) -> bool:
+        """Whether every group has exactly one row in each frame."""
+        return self._extents is None
+
+    def rows(self, frames: Ints) -> Ints:
+        """How many rows some frames have in each group, in the order of the tree."""
+        return _totals(self._host_counts, frames)
 
     def take(self, frames: Ints) -> Tree:
         """Some frames, in the order given."""

@@ -8,7 +8,6 @@ part, each taking its share of the items and then reading the others' results.
 import mmap
 import os
 import pickle
-import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -22,7 +21,6 @@ from envs.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_SPIN_SECONDS = 0.005
 
 
 class HelperError(UserError, RuntimeError):
@@ -123,12 +121,8 @@ class Team:
     def _listen(self) -> list[Any]:
         messages = []
         for pid, link in self._links.items():
-            # A process that sleeps is woken late, and often on the core of the one that woke it.
-            patience = time.monotonic() + _SPIN_SECONDS
-            while not link.poll() and time.monotonic() < patience:
-                os.sched_yield()
             with _named(pid):
-                messages.append(link.recv())
+                messages.append(children.wait_for([link]).recv())
         return messages
 
 

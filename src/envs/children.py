@@ -2,14 +2,17 @@
 
 import ctypes
 import os
+import select
 import signal
 import sys
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
 _SET_PARENT_DEATH_SIGNAL = 1  # for Linux's prctl
+_SPIN_SECONDS = 0.005
 
 
 def fork(serve: Callable[[Connection], object]) -> tuple[int, Connection]:
@@ -42,3 +45,18 @@ def end(pid: int, link: Connection) -> None:
     link.close()
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
+
+
+def wait_for(links: Collection[Connection]) -> Connection:
+    """One of some links that has something to read, or is closed.
+
+    It first keeps looking for a while, letting others run: a process that sleeps is woken late, and
+    often on the core of the one that woke it.
+    """
+    by_number, watch = {link.fileno(): link for link in links}, select.poll()
+    for number in by_number:
+        watch.register(number, select.POLLIN)
+    patience = time.monotonic() + _SPIN_SECONDS
+    while not (ready := watch.poll(0 if time.monotonic() < patience else None)):
+        os.sched_yield()
+    return by_number[ready[0][0]]

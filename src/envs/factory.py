@@ -30,7 +30,7 @@ from envs.vector import VecEnv
 Source = Callable[..., Any]  # a class or function that builds one env, or with `num_envs` many
 
 _EXPECTED = "a subclass of envs.Env, envs.VecEnv, or an env class of Gymnasium or entity-gym"
-_WORTH_A_WORKER = 0.0005  # seconds a step: about twice what a call to a worker costs
+_WORTH_A_WORKER = 0.002  # seconds a step: about three times what a call to workers costs
 _TRIAL_STEPS, _TRIAL_SECONDS = 30, 0.05
 
 

@@ -1,21 +1,28 @@
 """The MLP and CNN encoders, and continuous actions."""
 
+import threading
+
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete, Tuple
+from hypothesis import given
+from hypothesis import strategies as st
 
 import envs
 from agents.compute import Compute
 from agents.nets.actor_critic import ActorCritic
 from agents.nets.images import fitting_convolutions
-from agents.players import FlatPlayer, NetworkPlayer, player_for
+from agents.players import NetworkPlayer, QuickPlayer, player_for
 from agents.policy import NetworkPolicy
+from agents.ppo.objective import Goals, objective
 from agents.ragged import concatenate
 from envs.batch import Batch, Choice, Places, leading, no_entities
 from envs.errors import ConfigError, EnvError
 from envs.snake.env import Snake
 from envs.streams import keys_for
 from support.builders import make_ppo, net_config, scrambled
+from support.guests import Echo
 from support.hosts import hosted
 from support.worlds import RICH, batch_of, random_batch, random_frame
 
@@ -159,5 +166,28 @@ def test_the_quick_player_plays_as_the_whole_network_does():
         return chosen, concatenate(pieces), loads
 
     batches, quick = [batch() for _ in range(4)], player_for(policy, 9)
-    assert isinstance(quick, FlatPlayer)
+    assert isinstance(quick, QuickPlayer)
     torch.testing.assert_close(results(quick), results(NetworkPlayer(policy)), atol=1e-4, rtol=0)
+
+
+@given(
+    features=st.sampled_from([1, 5, 16]),
+    widths=st.lists(st.sampled_from([8, 24, 64]), min_size=1, max_size=3),
+    activation=st.sampled_from(["tanh", "relu"]),
+    separate=st.booleans(),
+    frames=st.integers(1, 72),
+)
+def test_the_quick_gradient_is_autograds(features, widths, activation, separate, frames):
+    actions, net = Tuple([Discrete(3), Box(-1, 1, (2,))]), {"kind": "mlp", "activation": activation}
+    env = hosted(lambda: Echo(Box(-9, 9, (features,)), actions, (np.int8([1, 0, 1]), None)), 8)
+    value = net | {"hidden": widths[::-1]} if separate else None
+    learner = make_ppo(env, net=net | {"hidden": widths}, vf_net=value, steps=9)
+    rollout = learner.collector.collect()
+    scrambled(learner.network)
+    goals = Goals(*np.random.default_rng(0).normal(size=(2, 72)))
+    arguments = goals, np.random.default_rng(0).permutation(72)[:frames], 0.1, 0
+    quick = learner.gradient(rollout, *arguments)
+    assert learner._quick_gradient(rollout)
+    learner.objective, learner._quick = objective, threading.local()
+    plain = learner.gradient(rollout, *arguments)
+    torch.testing.assert_close(quick, plain, rtol=1e-3, atol=1e-5 * plain.abs().max().item())

@@ -22,7 +22,6 @@ from agents.kernels.interface import (
     Linear,
     Norm,
     Pattern,
-    Scaled,
     Terms,
     Tokens,
 )
@@ -155,25 +154,6 @@ def test_dense_layers(width, rows, outputs):
         assert_twins(
             *[with_gradients(partial(function, k), inputs) for k in (kernels_for("cpu"), PLAIN)]
         )
-
-
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
-@given(
-    rows=st.integers(0, 100),
-    features=st.sampled_from([1, 5, 16]),
-    widths=st.lists(st.sampled_from([8, 24, 64]), min_size=1, max_size=3),
-)
-def test_perceptron(activation, rows, features, widths):
-    torch.manual_seed(rows)
-    scaled = Scaled(torch.randn(rows, features) * 4, *torch.randn(2, 1, features))
-    shapes = zip(widths, [features, *widths], strict=False)
-    layers = [x for shape in shapes for x in (torch.randn(shape) / 3, torch.randn(shape[0]))]
-
-    def run(kernels, inputs):
-        pairs = list(map(Layer, inputs[::2], inputs[1::2]))
-        return kernels.perceptron(scaled, None, pairs, activation)
-
-    assert_twins(*[with_gradients(partial(run, k), layers) for k in (kernels_for("cpu"), PLAIN)])
 
 
 @given(rows=st.integers(0, 50), labels=st.integers(1, 9), masked=st.booleans())

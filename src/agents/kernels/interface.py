@@ -160,15 +160,6 @@ class Kernels:
         change = self.linear(Linear(self.gelu(Activation(hidden)), down, down_bias))
         return torch.add(x, change if keep is None else change * keep)
 
-    def perceptron(
-        self, scaled: Scaled, rest: Tensor | None, layers: Sequence[Layer], activation: str
-    ) -> Tensor:
-        """Layers with tanh or relu after each, on standardised features followed by `rest`."""
-        x = scaled.standard() if rest is None else torch.cat([scaled.standard(), rest], 1)
-        for layer in layers:
-            x = getattr(torch, activation)(self.linear(Linear(x, *layer)))
-        return x
-
     def draw_labels(
         self, logits: Tensor, allowed: Tensor | None, noise: Tensor | None
     ) -> Sequence[Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from agents.frames import Frames, token_features
-from agents.kernels.interface import Layer, Scaled
+from agents.kernels.interface import Layer, Linear, Scaled
 from agents.nets.config import NetConfig
 from agents.nets.encoder import Context, Encoder, Encoding
 from agents.nets.images import ImageReader
@@ -44,12 +44,16 @@ class FlatNet(Encoder):
 
     def forward(self, context: Context) -> Encoding:
         normaliser, images = self.normaliser, context.frames.images.values()
-        shared = Scaled(context.global_features, normaliser.mean, normaliser.scale)
+        shared = Scaled(context.global_features, normaliser.mean, normaliser.scale).standard()
         seen = [reader(image) for reader, image in zip(self._readers, images, strict=True)]
 
         def encode(*parts: Tensor) -> Tensor:
-            rest = torch.cat(parts, 1) if parts[1:] else next(iter(parts), None)
-            return context.kernels.perceptron(shared, rest, self.stack, self.config.activation)
+            x = torch.cat([shared, *parts], 1) if parts else shared
+            for layer in self.stack:
+                x = getattr(torch, self.config.activation)(
+                    context.kernels.linear(Linear(x, *layer))
+                )
+            return x
 
         if not self.slots:
             return context.per_frame(encode(*seen))

@@ -1,6 +1,6 @@
 """`objective` and its gradient in one pass on the CPU, in place of a hundred small operations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ from torch import Tensor
 
 from agents.kernels.fused import Fused, Inputs
 from agents.nets.actor_critic import Prediction
-from agents.policy import Played
+from agents.policy import Played, Taken
 from agents.ppo.config import PPOConfig
 from agents.ppo.objective import FIGURES, Goals, Shares
 from envs.batch import Floats, Ints
 from envs.jit import array_jit
+from envs.trees import tree_map
 
 _POLICY, _VALUE, _ENTROPY, _KL, _CLIPPED = range(len(FIGURES))
 
@@ -29,22 +30,33 @@ def fused_objective(
     return loss, torch.from_numpy(figures).float()
 
 
+def loss_gradients(
+    config: PPOConfig, value: Floats, scores: Sequence[Floats],
+    taken: Mapping[str, Taken[np.ndarray]], old_value: Floats, goals: Goals[np.ndarray],
+    shares: Shares[np.ndarray], *, figures: NDArray[np.float64],
+) -> list[Floats]:  # fmt: skip
+    """Those of `value`, and of each action's log-probabilities and entropies in `scores`.
+
+    Adds to `figures`.
+    """
+    frame, decision, bonus = float(shares.frame), float(shares.decision), float(shares.entropy)
+    clip = config.clip_coef if config.clip_vloss else np.inf
+    grads = [_value_terms(value, goals.value, old_value, clip, frame, config.vf_coef, figures)]
+    for i, (old, share) in enumerate(zip(taken.values(), shares.by_action.tolist(), strict=True)):
+        known = scores[2 * i], scores[2 * i + 1], old.log_prob, old.counts, goals.advantage
+        grads += _policy_terms(*known, config.clip_coef, decision, share, bonus, figures)
+    return grads
+
+
 def _forward(
     inputs: Sequence[Tensor], config: PPOConfig, old: Played, goals: Goals[Tensor],
     shares: Shares[Tensor], figures: NDArray[np.float64],
 ) -> list[Tensor]:  # fmt: skip
     """The loss, and then its gradient for each input."""
-    (value, *scores), advantage = [x.detach().numpy() for x in inputs], goals.advantage.numpy()
-    frame, decision, bonus = (x.item() for x in (shares.frame, shares.decision, shares.entropy))
-    clip = config.clip_coef if config.clip_vloss else np.inf
-    targets = goals.value.numpy(), old.value.numpy()
-    grads = [_value_terms(value, *targets, clip, frame, config.vf_coef, figures)]
-    by_action = zip(
-        old.taken.values(), scores[::2], scores[1::2], shares.by_action.tolist(), strict=True
-    )
-    for taken, log_prob, entropy, share in by_action:
-        known = log_prob, entropy, taken.log_prob.numpy(), taken.counts.numpy(), advantage
-        grads += _policy_terms(*known, config.clip_coef, decision, share, bonus, figures)
+    value, *scores = [x.detach().numpy() for x in inputs]
+    known = tree_map(Tensor.numpy, (old.taken, old.value, goals, shares))
+    grads = loss_gradients(config, value, scores, *known, figures=figures)
+    bonus = shares.entropy.item()
     loss = figures[_POLICY] - bonus * figures[_ENTROPY] + config.vf_coef * figures[_VALUE]
     return [torch.from_numpy(x) for x in (np.array(loss), *grads)]
 

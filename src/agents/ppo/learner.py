@@ -1,7 +1,9 @@
 """PPO: collect a rollout, estimate advantages, then take clipped steps on shuffled batches."""
 
 import math
+import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from typing import Any
@@ -15,11 +17,13 @@ from agents.config import OptimConfig
 from agents.frames import Frames
 from agents.learner import AllReduce, DivergenceError, Metrics, State, alone, nested, part
 from agents.nets.actor_critic import ActorCritic
+from agents.nets.quick import is_quick
 from agents.optimizer import Optimizer
 from agents.policy import NetworkPolicy, Played
 from agents.ppo.config import PPOConfig
 from agents.ppo.fused_objective import fused_objective
 from agents.ppo.objective import FIGURES, Goals, Shares, objective
+from agents.ppo.quick_gradient import QuickGradient
 from agents.ppo.rollout import Collector, Rollout
 from agents.returns import ReturnScaler, advantages, explained_variance
 from envs.batch import Ints
@@ -60,6 +64,8 @@ class PPO:
         self.optimizers = [
             Optimizer(optim, p, matrices, fused=self.compute.on_numba) for p in self.network.parts()
         ]
+        self._parameters = [p for optimizer in self.optimizers for p in optimizer.parameters]
+        self._quick = threading.local()
         self.scaler = ReturnScaler(collector.env.num_envs, config.gamma)
         self.objective = fused_objective if self.compute.on_numba else objective
         self._gradient = self.compute.replayed(self._chunk_gradient)
@@ -152,8 +158,10 @@ class PPO:
         ]
 
         def of_chunk(run: slice) -> Tensor:
-            key = key_for(self.seed, "dropout", self.steps, number, run.start)
             own = Goals(goals.advantage[run], goals.value[run])
+            if quick := self._quick_gradient(rollout):
+                return quick(batch[run], own, shares)
+            key = key_for(self.seed, "dropout", self.steps, number, run.start)
             return self._gradient((own, shares, np.array(key >> 1)), rollout.store.take(batch[run]))
 
         return self.all_reduce(self.compute.total(of_chunk, runs))
@@ -194,16 +202,33 @@ class PPO:
         self, rollout: Rollout, advantage: np.ndarray, batch: Ints, entropy: float
     ) -> tuple[np.ndarray, Shares[np.ndarray]]:
         """Advantages and shares by the whole batch's statistics, so that chunks change nothing."""
-        decisions = rollout.store.sizes(batch).taken.values()
-        own = np.array([len(batch), advantage.sum(), np.square(advantage).sum(), *decisions])
-        totals = self.all_reduce(torch.from_numpy(own)).numpy()
-        (frames, total, squares), counts = totals[:3], totals[3:]
+        decisions = rollout.store.rows(batch)[-len(rollout.store.tree.taken) :]  # they come last
+        own = np.array(
+            [len(batch), advantage.sum(), np.square(advantage).sum(), *decisions.tolist()]
+        )
+        frames, total, squares, *counts = self.all_reduce(torch.from_numpy(own)).tolist()
         if self.config.norm_adv and frames > 1:
             deviation = math.sqrt(max(squares - total * total / frames, 0) / (frames - 1))
             advantage = (advantage - total / frames) / (deviation + 1e-8)
-        by_action = 1 / np.maximum(counts * np.count_nonzero(counts), 1)
-        shares = 1 / frames, 1 / max(counts.sum(), 1), by_action, entropy
+        by_action = [1 / max(count * sum(map(bool, counts)), 1) for count in counts]
+        shares = 1 / frames, 1 / max(sum(counts), 1), by_action, entropy
         return advantage, Shares(*[np.array(share, np.float32) for share in shares])
+
+    def _quick_gradient(self, rollout: Rollout) -> QuickGradient | None:
+        """This thread's twin of `_chunk_gradient` for a rollout, if there can be one."""
+        local, store = self._quick, rollout.store
+        if getattr(local, "store", None) is None or local.store() is not store:
+            local.store, local.gradient = weakref.ref(store), None
+            if (
+                store.is_regular
+                and self.objective is fused_objective
+                and is_quick(self.network, self.compute)
+            ):
+                rows = self.optim.micro_bs or self.optim.bs
+                local.gradient = QuickGradient(
+                    self.config, self.network, self._parameters, store.tree, rows
+                )
+        return local.gradient  # type: ignore[no-any-return]
 
     def _chunk_gradient(
         self, inputs: tuple[Goals[Tensor], Shares[Tensor], Tensor], old: Played
@@ -212,8 +237,7 @@ class PPO:
         with torch.enable_grad():
             new = self.network(old.frames, self.compute, dropout_key)
             loss, figures = self.objective(self.config, new, old, goals, shares)
-        parameters = [p for optimizer in self.optimizers for p in optimizer.parameters]
-        grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        grads = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         return torch.cat([*[grad.reshape(-1) for grad in grads], figures])
 
     def _step_optimizers(self, rate: Tensor, total: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ class _Worker:
         method, arguments = "", ()
         while method != "close":
             if env:
-                link.recv_bytes()
+                children.wait_for([link]).recv_bytes()
                 method, arguments = self._read()
             if self._timeout:  # its thread needs no interpreter lock, so any hang is caught
                 faulthandler.dump_traceback_later(self._timeout, file=self._last_words, exit=True)
@@ -233,9 +233,8 @@ class Workers(VecEnv):
         """Each one's result. A failure is raised at once, whatever the others are doing."""
         results, waiting = {}, {worker.link: worker for worker in workers}
         while waiting:
-            ready: Any = wait(waiting) if len(waiting) > 1 else list(waiting)
-            for link in ready:
-                results[link] = waiting.pop(link).receive()
+            link = children.wait_for(waiting)
+            results[link] = waiting.pop(link).receive()
         return [results[worker.link] for worker in workers]
 
     def _noted(self, parts: list[Batch], envs: slice) -> Batch:

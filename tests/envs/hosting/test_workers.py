@@ -94,5 +94,5 @@ def test_workers_are_chosen_only_for_an_env_that_would_keep_them_busy(monkeypatc
 
         return EnvFactory(EnvConfig(kind="custom", id=None), Slow).processes("auto", envs, cores)
 
-    assert [chosen(1e-5, 16, 8), chosen(1e-4, 16, 8), chosen(1e-3, 16, 8)] == [1, 3, 8]
+    assert [chosen(1e-5, 16, 8), chosen(4e-4, 16, 8), chosen(2e-3, 16, 8)] == [1, 3, 8]
     assert [chosen(1, 1, 8), chosen(1, 16, 1)] == [1, 1]

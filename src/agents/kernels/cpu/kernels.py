@@ -6,14 +6,13 @@ from itertools import chain
 from torch import Tensor
 
 from agents.kernels import plain
-from agents.kernels.cpu import attention, dense, labels, layers, perceptron
+from agents.kernels.cpu import attention, dense, labels, layers
 from agents.kernels.cpu.segments import HostSegments
 from agents.kernels.fused import Fused
-from agents.kernels.interface import Finish, Kernels, Layer, Norm, Scaled
+from agents.kernels.interface import Finish, Kernels, Layer, Norm
 
 _PROJECT = Fused(dense.project_forward, dense.project_backward)
 _FINISH = Fused(dense.finish_forward, dense.finish_backward)
-_PERCEPTRON = Fused(perceptron.forward, perceptron.backward)
 _SCORE_LABELS = Fused(labels.forward, labels.backward)
 
 
@@ -27,14 +26,6 @@ class _CpuKernels(Kernels):
         if keep is None and dense.suits(inputs.up):
             return _FINISH(inputs)
         return super().finish(inputs, keep)
-
-    def perceptron(
-        self, scaled: Scaled, rest: Tensor | None, layers: Sequence[Layer], activation: str
-    ) -> Tensor:
-        if rest is not None or not perceptron.suits(layers):
-            return super().perceptron(scaled, rest, layers, activation)
-        dense_rows = scaled._replace(features=scaled.features.contiguous())
-        return _PERCEPTRON(tuple(chain(*layers)), dense_rows, activation == "tanh")
 
     def draw_labels(
         self, logits: Tensor, allowed: Tensor | None, noise: Tensor | None

@@ -19,7 +19,7 @@ def draw(logits: Tensor, allowed: Tensor | None, noise: Tensor | None) -> list[T
 
 def forward(inputs: Sequence[Tensor], allowed: Tensor | None, choice: Tensor) -> list[Tensor]:
     """The log-probability of each choice, each row's entropy, and what `backward` needs."""
-    return list(map(torch.from_numpy, _score(*_arrays(inputs[0].detach(), allowed, choice))))
+    return list(map(torch.from_numpy, score_rows(*_arrays(inputs[0].detach(), allowed, choice))))
 
 
 def backward(
@@ -28,7 +28,7 @@ def backward(
 ) -> Inputs:  # fmt: skip
     """The gradient of the logits."""
     arrays = _arrays(d_log_prob, d_entropy, saved[1].detach(), *saved[2:], choice)
-    return (torch.from_numpy(_score_backward(*arrays)),)
+    return (torch.from_numpy(score_rows_backward(*arrays)),)
 
 
 def _arrays(*tensors: Tensor | None) -> list[np.ndarray]:
@@ -69,9 +69,10 @@ def draw_rows(logits: Floats, allowed: Bools | None, noise: Floats | None) -> tu
 
 
 @array_jit
-def _score(
+def score_rows(
     logits: Floats, allowed: Bools | None, choice: Ints
 ) -> tuple[Floats, Floats, Floats, Floats]:
+    """`forward` on arrays."""
     log_probs, probs = np.empty_like(logits), np.empty_like(logits)
     _normalise(logits, allowed, log_probs, probs)
     log_prob, entropy = np.empty(len(logits), np.float32), np.zeros(len(logits), np.float32)
@@ -83,7 +84,7 @@ def _score(
 
 
 @array_jit
-def _score_backward(
+def score_rows_backward(
     d_log_prob: Floats,
     d_entropy: Floats,
     entropy: Floats,
@@ -91,6 +92,7 @@ def _score_backward(
     probs: Floats,
     choice: Ints,
 ) -> Floats:
+    """`backward` on arrays."""
     grad = np.empty_like(probs)
     for i in range(len(grad)):
         for j in range(grad.shape[1]):

@@ -1,14 +1,16 @@
-"""A whole stack of fully connected layers in one call, a few rows at a time."""
+"""A whole stack of fully connected layers in one call, a few rows at a time.
+
+Its plain twin is `FlatNet`. All arrays must be contiguous.
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from agents.kernels.cpu import simd
-from agents.kernels.cpu.launch import converted, entry, launch, listed, zeros_like
+from agents.kernels.cpu.launch import converted, entry, listed
 from agents.kernels.cpu.products import (
     NOTHING,
     add_rows,
@@ -20,15 +22,13 @@ from agents.kernels.cpu.products import (
     transposed,
 )
 from agents.kernels.cpu.simd import ONE, Rows, load, store
-from agents.kernels.fused import Inputs
-from agents.kernels.interface import FEATURE_CLIP, Layer, Scaled
+from agents.kernels.interface import FEATURE_CLIP, Layer
 from envs.batch import Floats, Ints
-from envs.jit import inline_jit, unchecked_jit
+from envs.jit import array_jit, inline_jit, unchecked_jit
 
 _ROWS, _WIDEST = 32, 128
 _EIGHT = simd.lanes(8)
-_WEIGHT, _Y, _BIAS = range(3)  # the lists of the layers; backward has gradients in the last's place
-_D_WEIGHT, _D_BIAS = 2, 3
+_WEIGHT, _BIAS, _Y, _D_WEIGHT, _D_BIAS = range(5)  # the lists of the layers
 
 
 def suits(layers: Sequence[Layer]) -> bool:
@@ -37,54 +37,69 @@ def suits(layers: Sequence[Layer]) -> bool:
     return all(outputs % 8 == 0 and outputs * inputs <= _WIDEST**2 for outputs, inputs in shapes)
 
 
-def forward(parameters: Sequence[Tensor], scaled: Scaled, is_tanh: bool) -> list[Tensor]:
-    """The output of each layer from the last to the first, and then the standardised features."""
-    arguments, outputs, _spare = _prepare(parameters, scaled, is_tanh, len(parameters) // 2)
-    _forward(*arguments)
-    return outputs
+class Stack:
+    """The layers with buffers for up to `rows` rows. Its calls take arrays, and touch no tensor."""
+
+    def __init__(
+        self, mean: Tensor, scale: Tensor, layers: Sequence[Layer], is_tanh: bool, rows: int
+    ) -> None:
+        """The tensors may change between calls, but only in place."""
+        weights, biases = zip(*layers, strict=True)
+        features, widest = mean.shape[1], max(map(len, biases))
+        x, outputs = torch.empty(rows, features), [torch.empty(rows, len(bias)) for bias in biases]
+        scratch = torch.empty(max(sum(map(Tensor.numel, weights)), 2 * _ROWS * widest))
+        # The first layer's gradient is transposed, since its inputs need not be whole vectors.
+        sums = [
+            torch.empty(features, len(biases[0])),
+            *map(torch.empty_like, (*weights[1:], *biases)),
+        ]
+        table = listed(weights, biases, outputs, sums[: len(layers)], sums[len(layers) :])
+        self._arguments = converted(is_tanh, features, widest, scratch, x, table)
+        self._statistics, self._output = converted(mean, scale), outputs[-1].numpy()
+        self._kept = mean, scale, layers, x, outputs, scratch, sums
+        arrays = [sums[0].numpy().T, *[total.numpy() for total in sums[1:]]]
+        self.gradients = [*zip(arrays[: len(layers)], arrays[len(layers) :], strict=True)]
+
+    def forward(self, features: Floats) -> Floats:
+        """The last layer's output, which holds until the next call."""
+        if len(features) > len(self._output) or features.shape[1] != self._arguments[1]:
+            raise ValueError(f"features of the shape {features.shape} do not fit")
+        _forward(features, *self._statistics, *self._arguments)
+        return self._output[: len(features)]
+
+    def backward(self, grad: Floats) -> None:
+        """Set `gradients`, each layer's of its weight and bias, from that of the last output."""
+        _backward(grad, *self._arguments)
 
 
-class Bound:
-    """The layers and a last linear one, tied to buffers, so that a call touches no tensor."""
-
-    def __init__(self, scaled: Scaled, layers: Sequence[Layer], last: Layer, is_tanh: bool) -> None:
-        """`scaled.features` is the buffer for the inputs. The parameters must not change."""
-        spare = -len(last.bias) % 8
-        padded = Layer(F.pad(last.weight, (0, 0, 0, spare)), F.pad(last.bias, (0, spare)))
-        parameters = [x for layer in (*layers, padded) for x in layer]
-        self._arguments, outputs, scratch = _prepare(parameters, scaled, is_tanh, len(layers))
-        self._input, self._output = scaled.features.numpy(), outputs[0].numpy()
-        self._kept = scaled, parameters, outputs, scratch
-
-    def __call__(self, features: Floats) -> Floats:
-        """The last layer's output, with spare columns, until the next call."""
-        self._input[:] = features
-        _forward(*self._arguments)
-        return self._output
+@array_jit
+def head(x: Floats, weight: Floats, bias: Floats) -> Floats:
+    """A linear layer with any number of outputs, on inputs that are whole vectors."""
+    y, like = np.empty((len(x), len(bias)), np.float32), simd.zeros(ONE, _EIGHT)
+    for i in range(len(x)):
+        for j in range(len(bias)):
+            total = like
+            for k in range(0, x.shape[1], 8):
+                total += load(at(_rows(x), 0, k), i, like) * load(at(_rows(weight), 0, k), j, like)
+            store(at(_rows(y), 0, j), i, simd.row_sums(total) + bias[j])
+    return y
 
 
-def _prepare(
-    parameters: Sequence[Tensor], scaled: Scaled, is_tanh: bool, activated: int
-) -> tuple[list[Any], list[Tensor], Tensor]:
-    weights, biases, (count, features) = parameters[::2], parameters[1::2], scaled.features.shape
-    outputs = [torch.empty(count, bias.numel()) for bias in biases]
-    x, scratch = torch.empty(count, features), torch.empty(sum(map(Tensor.numel, weights)))
-    layers = listed(weights, outputs, biases)
-    arguments = converted(is_tanh, activated, count, features, scratch, *scaled, x, layers)
-    return arguments, [*outputs[::-1], x], scratch
+@array_jit
+def head_backward(
+    dy: Floats, x: Floats, weight: Floats, dx: Floats, d_weight: Floats, d_bias: Floats
+) -> None:
+    """Adds to `dx`, and sets the other two gradients."""
+    (rows, outputs), inputs = dy.shape, x.shape[1]
+    product(_rows(dx), _rows(dx), _rows(dy), 1, _rows(weight), (rows, inputs, outputs))
+    product(_rows(d_weight), NOTHING, (_rows(dy)[0], 1), outputs, _rows(x), (outputs, inputs, rows))
+    for j in range(outputs):
+        d_bias[j] = dy[:, j].sum()
 
 
-def backward(
-    grad: Tensor, saved: Sequence[Tensor], parameters: Sequence[Tensor], _: Scaled, is_tanh: bool
-) -> Inputs:
-    """A gradient for each weight and bias."""
-    (count, features), widest = saved[-1].shape, max(map(Tensor.numel, parameters[1::2]))
-    # The first layer's is worked out transposed, since its inputs need not be whole vectors.
-    sums = [torch.zeros(features, parameters[1].numel()), *zeros_like(parameters[1:])]
-    layers = listed(parameters[::2], saved[-2::-1], sums[::2], sums[1::2])
-    scratch = torch.empty(2 * _ROWS * widest)
-    launch(_backward, is_tanh, count, features, widest, scratch, saved[-1], grad, layers)
-    return sums[0].T, *sums[1:]
+@inline_jit
+def _rows(matrix: Floats) -> Rows:
+    return np.int64(matrix.ctypes.data), matrix.shape[1]  # type: ignore[return-value]
 
 
 @inline_jit
@@ -111,16 +126,22 @@ def _activate_backward(is_tanh: bool, y: Rows, dy: Rows, dx: Rows, elements: int
             store((dx[0], 8), i, simd.where_positive(grad, output))
 
 
+@inline_jit
+def _clear(x: Rows, elements: int) -> None:
+    for i in range(elements // 8):
+        store((x[0], 8), i, simd.zeros(ONE, _EIGHT))
+
+
 @unchecked_jit
 def _forward(
-    is_tanh: bool, activated: int, count: int, features: int, scratch: Rows,
-    raw: Rows, mean: Rows, scale: Rows, x: Rows, layers: Ints,
+    raw: Floats, mean: Rows, scale: Rows,
+    is_tanh: bool, features: int, _widest: int, scratch: Rows, x: Rows, layers: Ints,
 ) -> None:  # fmt: skip
-    one, inputs = simd.zeros(ONE, ONE), features
+    one, inputs, count = simd.zeros(ONE, ONE), features, len(raw)
     for column in range(features):
         centre, factor = load(at(mean, 0, column), 0, one), load(at(scale, 0, column), 0, one)
         for row in range(count):
-            standard = (load(at(raw, 0, column), row, one) - centre) * factor
+            standard = (raw[row, column] - centre) * factor
             store(at(x, 0, column), row, min(max(standard, -FEATURE_CLIP), FEATURE_CLIP))
     for layer in range(layers.shape[1]):
         y, bias = entry(layers, _Y, layer), entry(layers, _BIAS, layer)
@@ -128,19 +149,22 @@ def _forward(
         for first in range(0, count, _ROWS):
             rows = min(_ROWS, count - first)
             linear(at(y, first), at(x, first), flipped, bias, rows, inputs)
-            if layer < activated:
-                _activate(is_tanh, at(y, first), rows * bias[1])
+            _activate(is_tanh, at(y, first), rows * bias[1])
         x, inputs = y, bias[1]
 
 
 @unchecked_jit
 def _backward(
-    is_tanh: bool, count: int, features: int, widest: int, scratch: Rows,
-    x: Rows, grad: Rows, layers: Ints,
-) -> None:  # fmt: skip
-    before, after = carve(scratch, _ROWS, widest)
+    grad: Floats, is_tanh: bool, features: int, widest: int, scratch: Rows, x: Rows, layers: Ints
+) -> None:
+    (before, after), count, inputs = carve(scratch, _ROWS, widest), len(grad), features
+    for layer in range(layers.shape[1]):
+        d_bias = entry(layers, _D_BIAS, layer)
+        _clear(entry(layers, _D_WEIGHT, layer), inputs * d_bias[1])
+        _clear(d_bias, d_bias[1])
+        inputs = d_bias[1]
     for first in range(0, count, _ROWS):
-        rows, dy = min(_ROWS, count - first), at(grad, first)
+        rows, dy = min(_ROWS, count - first), at(_rows(grad), first)
         for layer in range(layers.shape[1] - 1, -1, -1):
             d_weight, d_bias = entry(layers, _D_WEIGHT, layer), entry(layers, _D_BIAS, layer)
             outputs = d_bias[1]
