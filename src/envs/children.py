@@ -47,16 +47,16 @@ def end(pid: int, link: Connection) -> None:
     os.waitpid(pid, 0)
 
 
-def wait_for(links: Collection[Connection]) -> Connection:
+def wait_for(links: Collection[Connection], *, eagerly: bool = True) -> Connection:
     """One of some links that has something to read, or is closed.
 
-    It first keeps looking for a while, letting others run: a process that sleeps is woken late, and
-    often on the core of the one that woke it.
+    With `eagerly` it first keeps looking for a while, since a process that sleeps is woken late,
+    and often on the core of the one that woke it.
     """
     by_number, watch = {link.fileno(): link for link in links}, select.poll()
     for number in by_number:
         watch.register(number, select.POLLIN)
-    patience = time.monotonic() + _SPIN_SECONDS
+    patience = time.monotonic() + _SPIN_SECONDS * eagerly
     while not (ready := watch.poll(0 if time.monotonic() < patience else None)):
         os.sched_yield()
     return by_number[ready[0][0]]

@@ -6,10 +6,10 @@ from time import perf_counter
 from typing import Any
 
 from agents.learner import Learner, Metrics
-from experiments.checkpoint import mark_best, save_checkpoint, write_facts
+from experiments.checkpoint import mark_best, read_facts, save_checkpoint, write_facts
 from experiments.config.schema import TrainConfig
 from experiments.evaluation import Evaluator
-from experiments.folder import RunFolder, find_checkpoint
+from experiments.folder import RunFolder, find_checkpoint, latest_checkpoint
 from experiments.signals import deferred_signals
 
 Listener = Callable[[Metrics, float], object]  # an update's metrics, and the share of the run done
@@ -51,13 +51,21 @@ class Loop:
                     self._record_scores(metrics)
                 elif not (metrics := self._update()):
                     continue
-                for listener in self.listeners:
-                    listener(metrics, 1 - self._remaining())
+                self._tell(metrics)
                 if signals.caught and self._remaining():
                     self.save()
                     signals.stop()
         totals = {"step": learner.steps, "train_seconds": progress.seconds}
         return totals | {"frames_per_second": learner.steps / progress.seconds} | progress.scores
+
+    def _tell(self, metrics: Metrics) -> None:
+        """Call the listeners, and keep what they change in any checkpoint of this step."""
+        before = dict(self.progress.env_settings)
+        for listener in self.listeners:
+            listener(metrics, 1 - self._remaining())
+        folder = before != self.progress.env_settings and latest_checkpoint(self.folder.path)
+        if folder and read_facts(folder)["step"] == self.learner.steps:
+            write_facts(folder, self._facts())
 
     def _update(self) -> Metrics:
         """One step of the learner. Its metrics, unless they must wait for an evaluation."""

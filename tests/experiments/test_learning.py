@@ -38,3 +38,14 @@ def test_lava_cannot_be_learned_without_relative_positions(tmp_path):
 def test_the_hidden_throw_helps_only_a_cheat(tmp_path, cheat, best):
     found = score(tmp_path, "env=rock_paper_scissors", f"env.kwargs.cheat={cheat}")
     assert found == pytest.approx(best, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("env", "target"),
+    [
+        *[("CartPole-v1", 475), ("Acrobot-v1", -90), ("Pendulum-v1", -200)],
+        *[("LunarLander-v3", 200), ("MiniGrid-DoorKey-5x5-v0", 0.9)],
+    ],
+)
+def test_each_gymnasium_recipe_reaches_its_score(tmp_path, env, target):
+    assert score(tmp_path, "env=gymnasium", f"env.id={env}") >= target

@@ -70,7 +70,9 @@ def test_workers_threads_and_resuming_change_no_bit(tmp_path, groups):
         return {"level": metrics["step"]}
 
     def start(name, *overrides):
-        config = load_config([*YARD, f"rollout.groups={groups}", *overrides])
+        config = load_config(
+            [*YARD, f"rollout.groups={groups}", f"checkpoint.interval={groups**9}", *overrides]
+        )
         return fit(config, folder=tmp_path / name, on_update=harder)
 
     stop = None

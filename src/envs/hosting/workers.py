@@ -17,7 +17,7 @@ import numpy as np
 
 from envs import children
 from envs.batch import Actions, Batch, Bools, Ints
-from envs.classes import blaming
+from envs.classes import describe
 from envs.episodes import Episodes
 from envs.errors import EnvError, UserError
 from envs.streams import Keys
@@ -26,7 +26,17 @@ from envs.vector import ALL, Picture, Seats, Snapshot, Step, VecEnv, even_slices
 
 _BOX_BYTES = 1 << 30  # the most that one message holds; only what is used takes up memory
 _CLOSING_SECONDS = 2.0
+_KNOCK = b"."  # says that the box holds a message
 _FACTS = ("spaces", "lockstep", "checks_itself")
+
+
+class _Packer(pickle.Pickler):
+    """Packs small arrays in half the time that their own way takes."""
+
+    def reducer_override(self, x: Any) -> Any:
+        if type(x) is np.ndarray and x.dtype.kind in "biuf":
+            return np.ndarray, (x.shape, x.dtype.str, bytearray(x.data) if x.size else None)
+        return NotImplemented
 
 
 class _Worker:
@@ -47,18 +57,16 @@ class _Worker:
         """Start a call."""
         self._write((method, arguments))
         with suppress(OSError):  # `receive` will say why
-            self.link.send_bytes(b"")
+            os.write(self.link.fileno(), _KNOCK)
 
     def receive(self) -> Any:
         """Its result."""
-        try:
-            self.link.recv_bytes()
-        except (EOFError, OSError):
-            raise EnvError(f"{self._name} {self._fate()}") from None
-        result = self._read()
-        if isinstance(result, UserError):
-            raise result
-        return result
+        with suppress(ConnectionError):
+            if os.read(self.link.fileno(), 1):
+                if isinstance(result := self._read(), UserError):
+                    raise result
+                return result
+        raise EnvError(f"{self._name} {self._fate()}")
 
     def end(self) -> None:
         """Kill it if it is still there."""
@@ -68,31 +76,35 @@ class _Worker:
 
     def _serve(self, make: Callable[[], VecEnv], link: Connection) -> None:
         faulthandler.enable(self._last_words)
-        env: Any = None
-        method, arguments = "", ()
-        while method != "close":
-            if env:
-                children.wait_for([link]).recv_bytes()
-                method, arguments = self._read()
-            if self._timeout:  # its thread needs no interpreter lock, so any hang is caught
-                faulthandler.dump_traceback_later(self._timeout, file=self._last_words, exit=True)
-            try:
-                with blaming(self._name):
-                    env = env or make()
-                    facts = {name: getattr(env, name) for name in _FACTS}
-                    self._write(getattr(env, method)(*arguments) if method else facts)
-            except UserError as error:
-                self._write(error)
-                method = method or "close"
-            if self._timeout:
-                faulthandler.cancel_dump_traceback_later()
-            sys.stdout.flush()
-            link.send_bytes(b"")
+        built: list[VecEnv] = []
+
+        def build() -> dict[str, Any]:
+            built.append(make())
+            return {name: getattr(built[0], name) for name in _FACTS}
+
+        self._answer(link, build, ())
+        while os.read(children.wait_for([link]).fileno(), 1):
+            method, arguments = self._read()
+            self._answer(link, getattr(built[0], method), arguments)
+
+    def _answer(self, link: Connection, call: Callable[..., Any], arguments: Sequence[Any]) -> None:
+        if self._timeout:  # its thread needs no interpreter lock, so any hang is caught
+            faulthandler.dump_traceback_later(self._timeout, file=self._last_words, exit=True)
+        try:
+            self._write(call(*arguments))
+        except UserError as error:
+            self._write(error)
+        except (Exception, SystemExit) as error:
+            self._write(EnvError(f"{self._name} failed:\n{describe(error)}"))
+        if self._timeout:
+            faulthandler.cancel_dump_traceback_later()
+        sys.stdout.flush()
+        os.write(link.fileno(), _KNOCK)
 
     def _write(self, message: Any) -> None:
         self._box.seek(0)
         try:
-            pickle.dump(message, self._box, pickle.HIGHEST_PROTOCOL)
+            _Packer(self._box, pickle.HIGHEST_PROTOCOL).dump(message)
         except ValueError:
             limit = f"the limit of {_BOX_BYTES >> 30} GiB"
             raise EnvError(f"{self._name} shows more than {limit}: use more workers") from None
@@ -233,7 +245,7 @@ class Workers(VecEnv):
         """Each one's result. A failure is raised at once, whatever the others are doing."""
         results, waiting = {}, {worker.link: worker for worker in workers}
         while waiting:
-            link = children.wait_for(waiting)
+            link = children.wait_for(waiting, eagerly=False)  # they may need this core
             results[link] = waiting.pop(link).receive()
         return [results[worker.link] for worker in workers]
 
@@ -246,7 +258,8 @@ class Workers(VecEnv):
 
 
 def _rows(counts: Ints, frames: slice) -> slice:
-    return slice(counts[: frames.start].sum(), counts[: frames.stop].sum())
+    listed = counts.tolist()
+    return slice(sum(listed[: frames.start]), sum(listed[: frames.stop]))
 
 
 def _join(trees: Sequence[Any]) -> Any:

@@ -23,9 +23,7 @@ class EvalConfig:
     interval: int | None = 500_000  # frames between evaluations; null for the final one alone
     run_on_first_step: bool = False  # also score the untrained policy
     greedy: bool = True  # take the likeliest action rather than a draw
-    num_envs: int | None = (
-        None  # episodes played at once; null for up to 1,024, or 16 of your own env
-    )
+    num_envs: int | None = None  # played at once; null for up to 2,048, or 16 of your own env
     processes: int | None = None  # workers for its envs; null for as many as training has
     env: EnvConfig | None = None  # changes to the training env, such as a larger board
     final_video: bool = True  # save the final evaluation's first episode as final.gif
