@@ -116,7 +116,7 @@ def untuned(_python: str, seeds: list[int]) -> Iterator[Row]:
         scoring = "eval={run_on_first_step:true,interval:null,final_video:false}"
         run = gym(name, scoring, f"seed={seeds[0]}")
         before, after = run.lines[0]["eval/return"], run.summary["eval/return"]
-        yield name, f"{before:.4g} to {after:.4g} in {run.summary['train_seconds']:.0f} s", "", ""
+        yield name, f"{before:.4g} to {after:.4g}", "", ""
 
 
 def snake_rays(python: str, seeds: list[int]) -> Iterator[Row]:

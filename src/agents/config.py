@@ -58,3 +58,17 @@ class RolloutConfig:
         processes = None if self.processes == "auto" else self.processes
         require_within(1, min(self.num_envs, 1024), processes=processes)
         require(self.frames <= 1 << 26, f"num_envs times steps must be at most {1 << 26:,}")
+
+
+@dataclass(kw_only=True)
+class SelfPlayConfig:
+    """Whom the policy meets in an env of several players, besides itself."""
+
+    past_share: float = 0.3  # of the matches have a past policy in one seat
+    pool: int = 16  # past policies to draw from
+    interval: int = 10  # updates after which one is added, and the next is drawn
+
+    def __post_init__(self) -> None:
+        require_within(0, 1, past_share=self.past_share)
+        require_within(1, 1000, pool=self.pool)
+        require_positive(interval=self.interval)

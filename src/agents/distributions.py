@@ -28,6 +28,12 @@ class Distribution(Protocol):
     def score(self, choice: Tensor) -> Sequence[Tensor]:
         """[n] each: the log-probability of each actor's choice, and its entropy in nats."""
 
+    def record(self) -> Tensor:
+        """The whole distribution, as a capture holds it."""
+
+    def divergence(self, record: Tensor) -> Tensor:
+        """[n] the KL divergence from a recorded distribution to this one."""
+
 
 class Labels(NamedTuple):
     """Every actor has the same options."""
@@ -49,6 +55,14 @@ class Labels(NamedTuple):
     def score(self, choice: Tensor) -> Sequence[Tensor]:
         """See `Distribution`."""
         return self.kernels.score_labels(self.logits, self.allowed, choice)
+
+    def record(self) -> Tensor:
+        """[n, labels] log-probabilities."""
+        return self.log_probs
+
+    def divergence(self, record: Tensor) -> Tensor:
+        """See `Distribution`."""
+        return (record.exp() * (record - self.log_probs)).sum(1)
 
 
 class Targets:
@@ -72,6 +86,14 @@ class Targets:
         """See `Distribution`."""
         return self._log_prob(choice), -self.options.sum(self.log_probs.exp() * self.log_probs)
 
+    def record(self) -> Tensor:
+        """[options] log-probabilities."""
+        return self.log_probs
+
+    def divergence(self, record: Tensor) -> Tensor:
+        """See `Distribution`."""
+        return self.options.sum(record.exp() * (record - self.log_probs))
+
     def _log_prob(self, choice: Tensor) -> Tensor:
         rows = (self.options.starts + choice).clamp_(max=self.options.size - 1)
         return self.log_probs.index_select(0, rows)
@@ -93,6 +115,16 @@ class Gaussian(NamedTuple):
         """See `Distribution`."""
         entropy = (self.log_std + math.log(2 * math.pi * math.e) / 2).sum()
         return self._log_prob(choice), entropy.expand(choice.shape[0])
+
+    def record(self) -> Tensor:
+        """[n, 2 size] the means, and then the logarithms of the deviations."""
+        return torch.cat([self.mean, self.log_std.expand_as(self.mean)], 1)
+
+    def divergence(self, record: Tensor) -> Tensor:
+        """See `Distribution`."""
+        mean, log_std = record.chunk(2, 1)
+        spread = ((2 * log_std).exp() + (mean - self.mean).square()) / (2 * self.log_std).exp()
+        return (self.log_std - log_std + (spread - 1) / 2).sum(1)
 
     def _log_prob(self, choice: Tensor) -> Tensor:
         distances = ((choice - self.mean) / self.log_std.exp()).square()

@@ -33,7 +33,7 @@ class Policy(Protocol):
     def spaces(self) -> Spaces:
         """What it was built to see and do."""
 
-    def act(self, batch: Batch, keys: Keys | None = None) -> Actions:
+    def act(self, batch: Batch, /, keys: Keys | None = None) -> Actions:
         """Draw with one key per frame, or without keys take the likeliest action."""
 
 

@@ -61,10 +61,14 @@ class NetworkPolicy:
         """What it was built to see and do."""
         return self.network.spaces
 
-    def act(self, batch: Batch, keys: Keys | None = None) -> Actions:
+    def act(self, batch: Batch, /, keys: Keys | None = None) -> Actions:
         """Draw with one key per frame, or without keys take the likeliest action."""
         check_structure(self.spaces, batch, batch.size)
         check_features(self.spaces, batch)
+        return self.decide(batch, keys)
+
+    def decide(self, batch: Batch, keys: Keys | None) -> Actions:
+        """`act` on a batch that has been checked."""
         return self.play(batch, keys).actions
 
     def play(self, batch: Batch, keys: Keys | None) -> Turn:
@@ -94,6 +98,16 @@ class NetworkPolicy:
             }
             records.append(Played(piece, taken, value))
         return records, loads
+
+    @torch.inference_mode()
+    def logits(self, batch: Batch) -> dict[str, np.ndarray]:
+        """The `Distribution.record` of each action."""
+        found = []
+        for piece in self.fitting(*self.network.prepare(batch)):
+            actions = self.network(self.compute.upload(piece), self.compute).actions
+            rows = {k: len((x.allowed or x.actors).values) for k, x in piece.decisions.items()}
+            found.append({k: x.record()[: rows[k]].cpu().numpy() for k, x in actions.items()})
+        return concatenate(found)
 
     @torch.inference_mode()
     def values(self, batch: Batch) -> Floats:

@@ -42,6 +42,11 @@ class Team:
         """Whether the members are processes."""
         return bool(self._links)
 
+    @property
+    def is_leader(self) -> bool:
+        """Whether this is the process that the others were forked from."""
+        return not self._member
+
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """`function` of each item, in order.
 

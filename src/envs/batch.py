@@ -83,6 +83,19 @@ class Batch(NamedTuple):
         return Batch(group(self.entities), self.global_features[chosen], choices, images)
 
 
+def select_actions(batch: Batch, actions: Actions, chosen: Bools) -> dict[str, NDArray[Any]]:
+    """The actions of the frames that `chosen` marks."""
+    return {k: x[chosen.repeat(batch.choices[k].actors.counts)] for k, x in actions.items()}
+
+
+def overlay(batch: Batch, actions: Actions, chosen: Bools, others: Actions) -> Actions:
+    """`actions`, but with `others` for the frames that `chosen` marks."""
+    result = {name: x.copy() for name, x in actions.items()}
+    for name, x in result.items():
+        x[chosen.repeat(batch.choices[name].actors.counts)] = others[name]
+    return result
+
+
 def leading(size: int, count: int = 1) -> Places:
     """The first `count` entities of each frame, or each frame as the actor of a global action."""
     return Places(*_leading(size, count))

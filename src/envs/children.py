@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
@@ -15,10 +16,13 @@ _SET_PARENT_DEATH_SIGNAL = 1  # for Linux's prctl
 _SPIN_SECONDS = 0.005
 
 
-def fork(serve: Callable[[Connection], object]) -> tuple[int, Connection]:
+def fork(
+    serve: Callable[[Connection], object], *, own_group: bool = False
+) -> tuple[int, Connection]:
     """Run `serve` in a copy of this process. Returns the copy's id, and a link to it.
 
     The copy leaves Ctrl-C to its parent, and ends in silence once `serve` returns or raises.
+    With `own_group`, `end` also takes along the processes that the copy starts.
     """
     (near, far), parent = Pipe(), os.getpid()
     for stream in (sys.stdout, sys.stderr):  # or the copy would write what is waiting again
@@ -30,8 +34,13 @@ def fork(serve: Callable[[Connection], object]) -> tuple[int, Connection]:
         return pid, near
     try:
         near.close()
+        os.register_at_fork(after_in_child=far.close)  # or its own children would hide its death
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)  # OpenMP would wait for ever on threads that were not copied
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)  # SIG_IGN would pass to programs that it starts
+        if own_group:
+            os.setpgid(0, 0)
         if sys.platform == "linux":  # elsewhere, it ends when it next finds the link closed
             ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         if os.getppid() == parent:
@@ -43,6 +52,8 @@ def fork(serve: Callable[[Connection], object]) -> tuple[int, Connection]:
 def end(pid: int, link: Connection) -> None:
     """Kill a copy, and wait until it is gone."""
     link.close()
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
 

@@ -10,7 +10,16 @@ from envs.vector import ALL, Step
 
 Episodes = dict[str, NDArray[Any]]
 """One entry per episode under `return`, `length` and each of the env's own metrics."""
-_RESERVED = ("return", "length", "return_error", "episodes", "cut")
+_RESERVED = {
+    "length",
+    "episodes",
+    "cut",
+    "draw",
+    "return",
+    "return_error",
+    "return_low",
+    "return_high",
+}
 
 
 class EpisodeCounter:
@@ -56,5 +65,6 @@ def join_episodes(parts: Iterable[Episodes]) -> Episodes:
 
 
 def averages(episodes: Episodes) -> dict[str, float]:
-    """The mean of each figure over the episodes that have it. NaN marks one that does not."""
-    return {name: float(np.nanmean(v)) for name, v in episodes.items() if not np.isnan(v).all()}
+    """The mean of each figure over the episodes in which it is finite. NaN marks a missing one."""
+    finite = {name: values[np.isfinite(values)] for name, values in episodes.items()}
+    return {name: float(values.mean()) for name, values in finite.items() if len(values)}

@@ -46,9 +46,12 @@ class EnvFactory:
     def open(self, num_envs: int, processes: int = 1) -> VecEnv:
         """With one process and no time-out, the envs live in this one."""
         if processes == 1 and not self.config.timeout:
-            return self._build(slice(0, num_envs))
+            env = self._build(slice(0, num_envs))
+            _check_matches(num_envs, env.players)
+            return env
         with closing(self._sample()) as sample:
             players, lockstep = sample.players, sample.lockstep
+        _check_matches(num_envs, players)
         require(processes == 1 or not lockstep, "a vector env cannot be shared among processes")
         require(processes <= num_envs // players, f"{processes} processes need as many matches")
         return Workers(
@@ -59,6 +62,13 @@ class EnvFactory:
         """Those of the env, which is built to find them."""
         with closing(self._sample()) as env:
             return env.spaces
+
+    def players(self) -> int:
+        """The envs in one match."""
+        if self.config.kind != "built_in":
+            return getattr(self.source or self._class(), "players", 1)
+        with closing(self._build(slice(0, 1))) as env:
+            return env.players
 
     def processes(self, wanted: int | Auto, num_envs: int, cores: int) -> int:
         """For `auto`, as many as would each have enough to do."""
@@ -72,8 +82,7 @@ class EnvFactory:
 
     def _sample(self) -> VecEnv:
         """As few envs as make a match."""
-        batched = self.source or self._class()
-        envs = slice(0, getattr(batched, "players", 1))
+        envs = slice(0, self.players())
         if timeout := self.config.timeout:
             return Workers(self._build, envs.stop, 1, players=envs.stop, timeout=timeout)
         return self._build(envs)
@@ -132,6 +141,10 @@ class EnvFactory:
         return env
 
 
+def _check_matches(num_envs: int, players: int) -> None:
+    require(num_envs % players == 0, f"num_envs must be a multiple of the env's {players} players")
+
+
 def _derives(cls: type, module: str, base: str) -> bool:
     """Whether a class comes from another library, which is then already imported."""
     return module in sys.modules and issubclass(cls, getattr(sys.modules[module], base))
@@ -156,9 +169,9 @@ def _as_batched(env: Any) -> VecEnv | None:
 
 def _adapter(env: Any, *, validate: bool) -> Adapter:
     if isinstance(env, Env):
-        return OwnAdapter(env, validate=validate)
+        return OwnAdapter.of(env, validate=validate)
     if _derives(type(env), "entity_gym.env", "Environment"):
-        return entity_gym.EntityGymAdapter(env, validate=validate)
+        return entity_gym.EntityGymAdapter.of(env, validate=validate)
     if _derives(type(env), "gymnasium", "Env"):
         from envs.hosting.gym.adapter import GymAdapter
 

@@ -55,11 +55,17 @@ class Continuous:
 
     def fit(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """[n, size] stretched so that -1 and 1 become the bounds where both exist, and clipped."""
-        low, high, centre, reach = self._layout
+        low, high, centre, reach = self.layout
         return np.minimum(np.maximum(centre + reach * values, low), high)  # type: ignore[no-any-return]
 
+    def unfit(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The inverse of `fit`, for values within the bounds."""
+        _, _, centre, reach = self.layout
+        return (values - centre) / np.where(reach > 0, reach, 1)  # type: ignore[no-any-return]
+
     @cached_property
-    def _layout(self) -> NDArray[np.float32]:
+    def layout(self) -> NDArray[np.float32]:
+        """[4, size] the bounds, and where 0 and how far 1 is stretched to."""
         low, high = bounds = np.array([self.low, self.high])
         start, stop = np.where(
             (abs(bounds) < _FAR).all(0), bounds, np.clip(0, low, high) + np.array([[-1], [1]])
@@ -87,6 +93,8 @@ class Spaces:
     global_features: Sequence[str] = ()
     images: Mapping[str, Sequence[int]] = field(default_factory=dict)  # height, width, channels
     actions: Mapping[str, Action]
+    # Plain data from which a saved policy learns to speak in the terms of the env's own library.
+    origin: Mapping[str, Any] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         vars(self).update(

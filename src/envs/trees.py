@@ -5,8 +5,10 @@ is `counts` is a *group*: frame b owns `counts[b]` rows of each of its other fie
 Any other leaf has one row per frame.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 
 def is_group(node: Any) -> bool:
@@ -41,3 +43,8 @@ def leaves(tree: Any, *, groups: bool = False) -> list[Any]:
         elif node is not None:
             found.append(node)
     return found
+
+
+def join(trees: Sequence[Any]) -> Any:
+    """Trees of NumPy arrays, one after another."""
+    return tree_map(lambda *x: np.concatenate(x), *trees) if trees[1:] else trees[0]

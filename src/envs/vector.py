@@ -58,6 +58,7 @@ class VecEnv(ABC):
     divisible: bool = False  # whether threads, or forked copies, may each step their own slice
     lockstep: bool = False  # whether it can only step all envs at once
     checks_itself: bool = False  # whether it refuses malformed frames before handing them over
+    baselines: tuple[str, ...] = ()  # the scripts that `scripted` knows
 
     @abstractmethod
     def reset(self, seeds: Keys, envs: slice = ALL) -> Batch:
@@ -94,6 +95,10 @@ class VecEnv(ABC):
     def figures(self, envs: slice = ALL) -> Mapping[str, NDArray[Any]]:  # noqa: ARG002
         """What `Step.metrics` would say if the current episodes ended now."""
         return {}
+
+    def scripted(self, name: str, envs: slice = ALL) -> Actions:
+        """What one of the `baselines` would do in the current frames. It may read all state."""
+        raise NotImplementedError
 
     def render(self, env: int) -> Picture | None:  # noqa: ARG002
         """A picture of one env, or None if it has none."""

@@ -4,9 +4,12 @@ Each is written whole under another name and then renamed. `latest` and `best` a
 """
 
 import json
+import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+import tempfile
+import zlib
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,13 +19,22 @@ from safetensors.torch import load_file, save
 
 from agents.compute import Compute
 from agents.learner import LearnedPolicy, Learner
-from agents.policy import SETTINGS_FILE, NetworkPolicy
+from agents.policy import SETTINGS_FILE, WEIGHTS_FILE
 from envs.classes import refuse_code_from
 from envs.errors import UserError
-from experiments.folder import INDEX_FILE, find_checkpoint, run_around, write_json
+from envs.files import sync
+from experiments.agent import Agent
+from experiments.folder import (
+    INDEX_FILE,
+    find_checkpoint,
+    latest_checkpoint,
+    run_around,
+    write_json,
+)
 
 FORMAT = 1
-STATE_FILE = "learner.safetensors"
+STATE_FILE, CHECKSUMS_FILE = "learner.safetensors", "checksums.json"
+_log = logging.getLogger(__name__)
 
 
 class CheckpointError(UserError, OSError):
@@ -42,13 +54,45 @@ def save_checkpoint(
         draft.mkdir(parents=True)
         learner.policy.save(draft)
         (draft / STATE_FILE).write_bytes(save(learner.state()))
+        sums = {file.name: _checksum(file) for file in sorted(draft.glob("*.safetensors"))}
+        (draft / CHECKSUMS_FILE).write_text(json.dumps(sums), encoding="utf-8")
         write_facts(draft, facts)
-        _sync(*draft.iterdir(), draft)
+        sync(*draft.iterdir(), draft)
         shutil.rmtree(folder, ignore_errors=True)  # left by a run that died before linking it
         draft.rename(folder)
         _link(folder, "latest", keep)
     except (OSError, SafetensorError) as error:
         raise CheckpointError(f"cannot write {folder}: {error}. Earlier ones are intact") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)  # which may hold the last room on the disk
+    _log.info("saved %s", folder)
+
+
+def sound_checkpoint(run: Path) -> Path | None:
+    """The latest checkpoint of a run that is whole, if it has any. Later ones are set aside."""
+    if not (latest := latest_checkpoint(run)):
+        return None
+    root, errors = run / "checkpoints", {}
+    earlier = [
+        x for x in sorted(root.glob("step-*"), reverse=True) if x.name < latest.resolve().name
+    ]
+    for folder in (latest.resolve(), *earlier):
+        try:
+            with _reading(folder):
+                _verify(folder)
+                for file in (folder / INDEX_FILE, *folder.glob("*.json")):
+                    json.loads(file.read_bytes())
+        except CheckpointError as error:
+            errors[folder] = error
+            continue
+        for damaged, cause in errors.items():
+            _log.warning("%s. Going on from %s instead", cause, folder.name)
+            if damaged.exists():
+                damaged.rename(tempfile.mkdtemp(prefix=f"damaged-{damaged.name}-", dir=root))
+        if errors:
+            _link(folder, "latest", None)
+        return folder
+    raise next(iter(errors.values()))
 
 
 def mark_best(folder: Path, *, keep: int | None) -> None:
@@ -64,7 +108,7 @@ def _link(folder: Path, name: str, keep: int | None) -> None:
     if not (root / name).is_symlink():  # copying a run can turn its links into folders
         shutil.rmtree(root / name, ignore_errors=True)
     draft.replace(root / name)
-    _sync(root)
+    sync(root)
     for old in sorted(root.glob("step-*"))[:-keep] if keep else ():
         if old.resolve() not in [(root / link).resolve() for link in ("best", "latest")]:
             shutil.rmtree(old)
@@ -88,6 +132,7 @@ def read_facts(folder: Path) -> dict[str, Any]:
 def load_weights(policy: LearnedPolicy, folder: Path) -> None:
     """Put a checkpoint's weights and normalisers into a policy of the same shape."""
     with _reading(folder):
+        _verify(folder, [WEIGHTS_FILE])
         policy.load_weights(folder)
 
 
@@ -98,13 +143,14 @@ def restore(learner: Learner, folder: Path) -> None:
         learner.restore(load_file(folder / STATE_FILE))
 
 
-def load_policy(path: str | os.PathLike[str], compute: Compute | None = None) -> NetworkPolicy:
+def load_policy(path: str | os.PathLike[str], compute: Compute | None = None) -> Agent:
     """The policy of a checkpoint folder, or the latest of a run folder, by default on the CPU."""
     folder = find_checkpoint(path)
     read_facts(folder)
     with _reading(folder):
         _refuse_code(folder / SETTINGS_FILE, json.loads((folder / SETTINGS_FILE).read_bytes()))
-        return NetworkPolicy.load(folder, compute or Compute())
+        _verify(folder, [WEIGHTS_FILE])
+        return Agent.load(folder, compute or Compute())
 
 
 def _refuse_code(file: Path, saved: Any) -> None:
@@ -120,10 +166,13 @@ def _reading(folder: Path) -> Iterator[None]:
         raise CheckpointError(f"cannot load the checkpoint {folder}: {cause}") from None
 
 
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _checksum(file: Path) -> int:
+    return zlib.crc32(file.read_bytes())
+
+
+def _verify(folder: Path, names: Container[str] | None = None) -> None:
+    """Refuse files that have changed since they were saved. Converted weights have no checksums."""
+    if (folder / CHECKSUMS_FILE).exists():
+        for name, checksum in json.loads((folder / CHECKSUMS_FILE).read_bytes()).items():
+            if (names is None or name in names) and _checksum(folder / Path(name).name) != checksum:
+                raise ValueError(f"{name} is damaged")

@@ -19,14 +19,21 @@ from agents.learner import Metrics
 
 _BARS, _TREND_WIDTH = "▁▂▃▄▅▆▇█", 40
 _LIVE_SECONDS, _PLAIN_SECONDS = 0.25, 5.0  # between refreshes
-_HEALTH = ("loss/entropy", "ppo/kl", "ppo/clip_fraction", "ppo/explained_variance")
+_HEALTH = (
+    "loss/clone",
+    "loss/holdout",
+    "loss/entropy",
+    "ppo/kl",
+    "ppo/clip_fraction",
+    "ppo/explained_variance",
+)
 
 
 class Display:
     """Draws only when it is given news, so it needs no thread."""
 
-    def __init__(self, console: Console | None = None) -> None:
-        self.console = console or Console(markup=False, emoji=False, highlight=False)
+    def __init__(self, console: Console | None = None, *, quiet: bool = False) -> None:
+        self.console = console or Console(markup=False, emoji=False, highlight=False, quiet=quiet)
         self._live = Live(console=self.console, auto_refresh=False)
         self._is_live = self.console.is_terminal and not self.console.is_dumb_terminal
         self._latest: Metrics = {}
@@ -73,7 +80,8 @@ class Display:
                 self._live.refresh()
             else:
                 scores = f"  eval: {figures(metrics, 'eval/')}" if "eval/return" in metrics else ""
-                self.say(f"{self._progress()}  {figures(self._latest, 'episode/')}{scores}")
+                own = figures(self._latest, "episode/") or figures(self._latest, "loss/")
+                self.say(f"{self._progress()}  {own}{scores}")
 
     def _progress(self) -> str:
         step, seconds = int(self._latest["step"]), self._latest["seconds"]
@@ -101,7 +109,16 @@ class Display:
 def figures(metrics: Mapping[str, float], prefix: str) -> str:
     """The metrics under a prefix, on one line."""
     chosen = {k.removeprefix(prefix): v for k, v in metrics.items() if k.startswith(prefix)}
-    return ", ".join(f"{name} {number(value)}" for name, value in chosen.items())
+    return ", ".join(f"{name} {text}" for name, text in worded(chosen).items())
+
+
+def worded(metrics: Mapping[str, float]) -> dict[str, str]:
+    """Each figure as text, with its 95% interval if it has one."""
+    texts = {name: number(value) for name, value in metrics.items()}
+    for name in [name for name in texts if {f"{name}_low", f"{name}_high"} <= texts.keys()]:
+        texts[name] += f" ({texts.pop(f'{name}_low')} to {texts.pop(f'{name}_high')})"
+        texts.pop(f"{name}_error", None)
+    return texts
 
 
 def number(value: float) -> str:

@@ -1,86 +1,63 @@
-"""Scores a saved policy on fresh episodes.
+"""Scores a saved policy, or a scripted baseline, on fresh episodes.
 
     python -m experiments.evaluate checkpoint=RUN episodes=100 out=result.json
+    python -m experiments.evaluate baseline=greedy env=snake capture=demo
 
-checkpoint  a run folder, for its latest checkpoint, or a checkpoint folder
 episodes    how many to play (100)
-steps       cuts an episode short (100,000)
-greedy      take the likeliest action (true) or a draw (false)
-seed        names the episodes, which are never those of a training run (1)
 num_envs    episodes played at once
-device      cpu, cuda or auto (cpu)
 out         a JSON file for the scores
 video       a GIF file for the first episode
-env.kwargs  changes to the env that it was trained on, such as env.kwargs.grid_size=30
+capture     a new folder to record frames in; see also capture_samples (1,000,000),
+            capture_logits (false) and capture_samples_subsample (1)
 """
 
-from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from envs.config import EnvConfig
 from envs.errors import require
-from envs.settings import build
 from experiments.command import plain_errors, settings_from_arguments
-from experiments.config.schema import EvalConfig, TrainConfig
-from experiments.folder import find_checkpoint, write_json
+from experiments.config.schema import EvalConfig
+from experiments.folder import write_json
+from experiments.playing import USAGE, Playing, out_path
 
 
 @dataclass(kw_only=True)
-class Request:
+class Request(Playing):
     """The command's settings."""
 
-    checkpoint: str
     episodes: int = EvalConfig.episodes
-    steps: int = EvalConfig.steps
-    greedy: bool = EvalConfig.greedy
     num_envs: int | None = None
-    seed: int = 1
-    device: str = "cpu"
     out: str | None = None
     video: str | None = None
-    env: dict[str, Any] = field(default_factory=dict)
+    capture: str | None = None
+    capture_samples: int = 1_000_000
+    capture_logits: bool = False
+    capture_samples_subsample: int = 1
 
 
 def evaluate(request: Request) -> None:
     """Play, show the scores and write them."""
-    names = ("episodes", "steps", "greedy", "num_envs")
-    settings = EvalConfig(
-        **{name: getattr(request, name) for name in names}, capture_videos=bool(request.video)
-    )
-    config = TrainConfig(seed=request.seed, device=request.device)
-    folder = find_checkpoint(request.checkpoint)
-    video, out = (Path(x).expanduser() if x else None for x in (request.video, request.out))
-    require(not video or video.suffix.lower() == ".gif", "video must name a .gif file")
-    require(not (out and out.is_dir()), f"out must name a file, and {out} is a folder")
-
-    # Only now, so that a mistake above does not wait for torch.
-    from agents.replicas import on_all_cores
-    from envs.factory import EnvFactory
-    from experiments import checkpoint, hardware
-    from experiments.display import Display, number
-    from experiments.evaluation import Evaluator
-
-    saved = checkpoint.read_facts(folder).get("env")
+    video, out = out_path(request.video, "video", ".gif"), out_path(request.out, "out")
+    capture = Path(request.capture).expanduser() if request.capture else None
     require(
-        (saved or {}).get("id") or "id" in request.env, "this checkpoint names no env: add env.id="
+        not (capture and capture.exists()), f"{capture} already exists: choose another capture="
     )
-    trained_on = build(EnvConfig, saved or {}, "the checkpoint's env")
-    env = build(EnvConfig, trained_on.changed(request.env), "env")
-    device, cores = hardware.choose_device(config.device), hardware.cores()
-    factory = EnvFactory(env, seed=config.seed)
-    processes = factory.processes("auto", min(settings.num_envs or 16, settings.episodes), cores)
-    with hardware.computing(config, device, min(cores, 2)) as compute:
-        policy = checkpoint.load_policy(folder, compute)
-        evaluator = Evaluator(settings, factory, policy, compute, processes)
-        with closing(evaluator), on_all_cores(compute, evaluator) as (evaluator,):
-            scores = evaluator.evaluate(config.seed, "evaluate command", video)
-    Display().facts(str(folder), {name: number(value) for name, value in scores.items()})
+    names = ["episodes", "num_envs"]
+    for name in ("capture_samples", "capture_logits", "capture_samples_subsample"):
+        require(
+            capture or getattr(request, name) == getattr(Request, name), f"{name} needs capture="
+        )
+        names.append(name)
+    settings = {name: getattr(request, name) for name in names}
+    with request.evaluator(capture_videos=bool(video), **settings) as evaluator:
+        scores = evaluator.evaluate(request.job("evaluate command", video, capture))
+    from experiments.display import Display, worded
+
+    Display().facts(request.checkpoint or str(request.baseline), worded(scores))
     if out:
         write_json(out, scores)
 
 
 if __name__ == "__main__":
     with plain_errors():
-        evaluate(settings_from_arguments(Request, __doc__))
+        evaluate(settings_from_arguments(Request, __doc__ + USAGE))

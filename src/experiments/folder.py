@@ -14,6 +14,7 @@ from typing import Any, TextIO
 import yaml
 
 from envs.errors import ConfigError
+from envs.files import write_atomically
 
 CONFIG_FILE, METRICS_FILE, SUMMARY_FILE = "config.yaml", "metrics.jsonl", "summary.json"
 INDEX_FILE = "checkpoint.json"
@@ -26,25 +27,14 @@ def default_folder(data_dir: str, *labels: object) -> Path:
     return Path(str(data_dir)).expanduser() / "outputs" / name
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """Leave the old file or the whole new one, whenever the process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
 def write_json(path: Path, data: Mapping[str, Any]) -> None:
     """Write a result, atomically."""
-    write_atomically(path, json.dumps(data, indent=2) + "\n")
+    write_atomically(path, f"{json.dumps(data, indent=2)}\n".encode())
 
 
 def write_yaml(path: Path, data: Mapping[str, Any]) -> None:
     """Write a config, atomically."""
-    write_atomically(path, as_yaml(data))
+    write_atomically(path, as_yaml(data).encode())
 
 
 def as_yaml(data: Mapping[str, Any]) -> str:
@@ -68,6 +58,14 @@ def find_checkpoint(path: str | os.PathLike[str]) -> Path:
         return found
     problem = "holds no checkpoint" if path.exists() else "does not exist"
     raise ConfigError(f"{path} {problem}: name a run folder, or one of its checkpoints/")
+
+
+def is_path(player: str) -> bool:
+    """Whether a player's name means a checkpoint rather than a baseline."""
+    path = Path(player).expanduser()
+    return (
+        not player.isidentifier() or (path / INDEX_FILE).exists() or bool(latest_checkpoint(path))
+    )
 
 
 def run_around(file: Path) -> Path | None:

@@ -3,34 +3,52 @@
 from pathlib import Path
 from typing import Any
 
+from agents.clone.learner import Clone
 from agents.compute import Compute
+from agents.config import SelfPlayConfig
 from agents.learner import LearnedPolicy, Learner
 from agents.nets.actor_critic import ActorCritic
 from agents.nets.config import NetConfig
 from agents.ppo.learner import PPO
 from agents.ppo.rollout import Collector
+from envs.captures import Recording
 from envs.classes import find_class
 from envs.errors import ConfigError, require
 from envs.settings import loose_keywords
-from envs.spaces import Continuous, SelectEntity, Spaces
+from envs.spaces import Continuous, SelectEntity
 from envs.vector import VecEnv
 from experiments.checkpoint import load_policy, load_weights, read_facts
 from experiments.config.schema import TrainConfig
 from experiments.folder import find_checkpoint, latest_checkpoint
 
 
-def make_learner(config: TrainConfig, env: VecEnv, compute: Compute) -> Learner:
+def make_learner(
+    config: TrainConfig, env: VecEnv, compute: Compute, recording: Recording | None = None
+) -> Learner:
     """A new learner, with the weights of `init_from` unless a checkpoint is to replace them."""
-    _check_heads(config.net, env.spaces)
-    cls, kwargs = _class_and_kwargs(config)
+    _check_use(config, env)
+    (cls, kwargs), seed = _class_and_kwargs(config), config.seed
     arguments: tuple[object, ...] = config, env, compute
-    if issubclass(cls, PPO):
-        seed, validate = config.seed, config.env.validate
-        network = ActorCritic(env.spaces, config.net, config.vf_net, seed)
-        collector = Collector(env, network, config.rollout, compute, seed=seed, validate=validate)
-        own = {"total_steps": config.total_timesteps, "seed": seed}
-        arguments, kwargs = (config.ppo, config.optim, collector), kwargs | own
-    learner: Learner = cls(*arguments, **loose_keywords(cls, kwargs, "learner.kwargs", skip=3))
+    if cls is Clone:
+        network = ActorCritic(env.spaces, config.net, None, seed)
+        arguments, kwargs = (config.clone, config.optim, network, compute), {"seed": seed}
+    elif issubclass(cls, PPO):
+        collector = Collector(
+            env,
+            ActorCritic(env.spaces, config.net, config.vf_net, seed),
+            config.rollout,
+            compute,
+            seed=seed,
+            validate=config.env.validate,
+            self_play=config.self_play,
+            recording=recording,
+        )
+        arguments = config.ppo, config.optim, collector
+        kwargs = kwargs | {"total_steps": config.total_timesteps, "seed": seed}
+    else:
+        require(not recording, "capture_samples works only with PPO and its subclasses")
+    keywords = loose_keywords(cls, kwargs, "learner.kwargs", skip=len(arguments))
+    learner: Learner = cls(*arguments, **keywords)
     if config.init_from and not (config.resume and latest_checkpoint(Path(config.resume))):
         _start_from(find_checkpoint(config.init_from), learner.policy)
     return learner
@@ -38,7 +56,7 @@ def make_learner(config: TrainConfig, env: VecEnv, compute: Compute) -> Learner:
 
 def _class_and_kwargs(config: TrainConfig) -> tuple[Any, dict[str, Any]]:
     if config.learner is None:
-        return PPO, {}
+        return Clone if config.clone else PPO, {}
     name, expected = config.learner._target_, "a subclass of agents.learner.Learner or of PPO"
     cls = find_class(
         name, "learner._target_", expected, lambda x: bool({Learner, PPO} & {*x.__mro__})
@@ -46,8 +64,13 @@ def _class_and_kwargs(config: TrainConfig) -> tuple[Any, dict[str, Any]]:
     return cls, config.learner.kwargs
 
 
-def _check_heads(net: NetConfig, spaces: Spaces) -> None:
-    kinds = {type(space) for space in spaces.actions.values()}
+def _check_use(config: TrainConfig, env: VecEnv) -> None:
+    """Refuse settings that this env leaves without effect."""
+    require(
+        env.players > 1 or config.self_play == SelfPlayConfig(),
+        "self_play has no effect here, as the env has one player: leave it out",
+    )
+    net, kinds = config.net, {type(space) for space in env.spaces.actions.values()}
     for key, kind in (("d_qk", SelectEntity), ("action_std", Continuous)):
         require(
             kind in kinds or getattr(net, key) == getattr(NetConfig, key),
@@ -57,7 +80,9 @@ def _check_heads(net: NetConfig, spaces: Spaces) -> None:
 
 def _start_from(checkpoint: Path, policy: LearnedPolicy) -> None:
     if not load_policy(checkpoint).spaces.matches(policy.spaces):
-        name = (read_facts(checkpoint).get("env") or {}).get("id") or "NAME"
-        mend = f"name its env, as in env={name}, and its kwargs"
+        saved = read_facts(checkpoint).get("env") or {}
+        kind, name = saved.get("kind", "built_in"), saved.get("id") or "NAME"
+        env = name if kind == "built_in" else f"{kind} env.id={name}"
+        mend = f"name its env, as in env={env}, and its kwargs"
         raise ConfigError(f"{checkpoint} has other entities or actions than this env: {mend}")
     load_weights(policy, checkpoint)

@@ -1,18 +1,22 @@
 """The one run loop. It owns budgets, evaluation and checkpoints, whichever learner it holds."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from agents.learner import Learner, Metrics
+from envs.captures import Recording
 from experiments.checkpoint import mark_best, read_facts, save_checkpoint, write_facts
 from experiments.config.schema import TrainConfig
-from experiments.evaluation import Evaluator
+from experiments.evaluation import Evaluator, Job
 from experiments.folder import RunFolder, find_checkpoint, latest_checkpoint
 from experiments.signals import deferred_signals
 
 Listener = Callable[[Metrics, float], object]  # an update's metrics, and the share of the run done
+_log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True)
@@ -20,7 +24,10 @@ class Progress:
     """The loop's own state, which checkpoints keep."""
 
     seconds: float = 0.0  # of training, without evaluation
+    remaining: float = 1.0  # the share of the run that was ahead, by the budget as it then was
     best_return: float | None = None
+    evaluations: int = 0  # that the best was chosen from
+    usual_length: float | None = None  # the highest `episode/length` so far
     logged_bytes: int = 0
     unscored: dict[str, float] | None = None  # the last update's metrics, until its evaluation
     scores: dict[str, float] = field(default_factory=dict)  # of the weights as they now are
@@ -37,14 +44,19 @@ class Loop:
     folder: RunFolder
     progress: Progress
     listeners: Sequence[Listener]
+    recording: Recording | None = None
 
     def run(self) -> Metrics:
         """Train, and return the summary's figures."""
         progress, learner = self.progress, self.learner
         with deferred_signals(self._farewell) as signals:
-            if self.evaluator and self.evaluator.config.run_on_first_step and not learner.steps:
+            if (
+                self.evaluator
+                and self.evaluator.config.run_on_first_step
+                and not progress.logged_bytes + learner.steps
+            ):
                 self.folder.log({"step": 0, "seconds": 0.0, **self._evaluate()})
-            while progress.unscored or self._remaining():
+            while progress.unscored or self.remaining():
                 if progress.unscored:
                     with signals.at_once():  # there is a checkpoint of this step
                         metrics = progress.unscored | self._evaluate()
@@ -52,9 +64,11 @@ class Loop:
                 elif not (metrics := self._update()):
                     continue
                 self._tell(metrics)
-                if signals.caught and self._remaining():
+                if signals.caught and self.remaining():
                     self.save()
                     signals.stop()
+            with signals.at_once():
+                self._score_the_best()
         totals = {"step": learner.steps, "train_seconds": progress.seconds}
         return totals | {"frames_per_second": learner.steps / progress.seconds} | progress.scores
 
@@ -62,7 +76,7 @@ class Loop:
         """Call the listeners, and keep what they change in any checkpoint of this step."""
         before = dict(self.progress.env_settings)
         for listener in self.listeners:
-            listener(metrics, 1 - self._remaining())
+            listener(metrics, 1 - self.remaining())
         folder = before != self.progress.env_settings and latest_checkpoint(self.folder.path)
         if folder and read_facts(folder)["step"] == self.learner.steps:
             write_facts(folder, self._facts())
@@ -70,16 +84,21 @@ class Loop:
     def _update(self) -> Metrics:
         """One step of the learner. Its metrics, unless they must wait for an evaluation."""
         before, started = self.learner.steps, perf_counter()
-        own = self.learner.step(self._remaining())
+        own = self.learner.step(self.remaining())
         seconds, steps = perf_counter() - started, self.learner.steps
         self.progress.seconds += seconds
         self.progress.scores = {}
+        if length := own.get("episode/length"):
+            self.progress.usual_length = max(length, self.progress.usual_length or 0)
+        if self.recording:
+            self.recording.flush(steps)
         metrics = {"step": steps, "seconds": self.progress.seconds}
         metrics |= {"frames_per_second": (steps - before) / seconds, **own}
+        _log.debug("update: %s", metrics)
 
         def is_due(interval: int | None) -> bool:
             passed_one = interval is not None and steps // interval > before // interval
-            return passed_one or not self._remaining()
+            return passed_one or not self.remaining()
 
         if self.evaluator and is_due(self.evaluator.config.interval):
             self.progress.unscored = metrics
@@ -94,15 +113,33 @@ class Loop:
         """Log an update with its evaluation, and bring its checkpoint up to date."""
         progress, folder = self.progress, find_checkpoint(self.folder.path)
         self.folder.log(metrics)
-        progress.unscored = None
+        progress.unscored, progress.evaluations = None, progress.evaluations + 1
         progress.scores = {name: x for name, x in metrics.items() if name.startswith("eval/")}
         score = progress.scores.get("eval/return")
-        if score is not None and (progress.best_return is None or score > progress.best_return):
+        has_best = progress.best_return is not None and self._best.exists()
+        if score is not None and not (has_best and score <= (progress.best_return or 0)):
             progress.best_return = score
             mark_best(folder, keep=self.config.checkpoint.keep)
         write_facts(folder, self._facts())
 
-    def _remaining(self) -> float:
+    def _score_the_best(self) -> None:
+        """The score that made a checkpoint the best was partly luck, so it plays fresh episodes."""
+        progress, scores = self.progress, self.progress.scores
+        if not self.evaluator or not scores or "best/step" in scores or not self._best.exists():
+            return
+        latest, step = find_checkpoint(self.folder.path), read_facts(self._best)["step"]
+        if progress.evaluations > 1:
+            job = self._job("best evaluation")
+            scores = self.evaluator.evaluate_saved(job, self._best, latest)
+        renamed = {name.replace("eval/", "best/", 1): x for name, x in scores.items()}
+        progress.scores |= {"best/step": step, **renamed}
+        write_facts(latest, self._facts())
+
+    @property
+    def _best(self) -> Path:
+        return self.folder.path / "checkpoints" / "best"
+
+    def remaining(self) -> float:
         """The share of the run that is ahead, by whichever budget ends first."""
         done = self.learner.steps / self.learner.total_steps
         if self.config.max_train_time:
@@ -113,17 +150,31 @@ class Loop:
         """Scores along the way share their episodes, so that they compare. The last has its own."""
         if not self.evaluator:
             return {}
-        config, is_final, video = self.evaluator.config, not self._remaining(), None
+        config, is_final, video = self.evaluator.config, not self.remaining(), None
         if is_final and config.final_video:
             video = self.folder.path / "final.gif"
         elif config.capture_videos:
             video = self.folder.path / "videos" / f"step-{self.learner.steps:012d}.gif"
         stream = "final evaluation" if is_final else "evaluation"
-        started, scores = perf_counter(), self.evaluator.evaluate(self.config.seed, stream, video)
+        capture = self.folder.path / "captures" / "eval", self.learner.steps
+        started = perf_counter()
+        scores = self.evaluator.evaluate(self._job(stream)._replace(video=video, capture=capture))
+        _log.info("scored %.4g at %d frames", scores["eval/return"], self.learner.steps)
+        if scores["eval/cut"] and config.steps == "auto":
+            _log.warning(
+                "%d episodes seemed endless, and were cut: see eval.steps", scores["eval/cut"]
+            )
         return scores | {"time/evaluation": perf_counter() - started}
+
+    def _job(self, stream: str) -> Job:
+        config = self.config
+        length = self.progress.usual_length or self.learner.steps / config.rollout.num_envs
+        needs_video = bool(config.eval and config.eval.capture_videos)
+        return Job(config.seed, stream, usual_length=length, needs_video=needs_video)
 
     def _facts(self) -> dict[str, object]:
         self.progress.logged_bytes = self.folder.logged_bytes()
+        self.progress.remaining = self.remaining()
         sections = {"progress": asdict(self.progress), "env": asdict(self.config.env)}
         return {"step": self.learner.steps, **sections}
 

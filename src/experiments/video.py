@@ -1,9 +1,13 @@
 """Saves an episode as a GIF."""
 
+import logging
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from PIL import Image
 
+from envs.errors import EnvError
 from envs.vector import Picture, VecEnv
 
 _MOST_FRAMES = 600
@@ -13,16 +17,24 @@ _MILLISECONDS = 50
 class Recorder:
     """Keeps every frame of a short episode, and evenly spaced ones of a long one."""
 
-    def __init__(self, env: VecEnv) -> None:
-        self._env, self._seen, self._stride = env, 0, 1
+    def __init__(self, env: VecEnv, *, is_needed: bool = True) -> None:
+        """Unless a video `is_needed`, an env that fails to draw only loses it."""
+        self._env, self._is_needed, self._has_failed = env, is_needed, False
+        self._seen, self._stride = 0, 1
         self._pictures: list[Image.Image] = []
 
     def record(self, index: int) -> None:
         """Offer the present frame of one env."""
-        picture = self._env.render(index) if self._seen % self._stride == 0 else None
+        try:
+            is_due = self._seen % self._stride == 0 and not self._has_failed
+            if is_due and (picture := self._env.render(index)) is not None:
+                self._pictures.append(_indexed(as_picture(picture)))
+        except EnvError as error:
+            if self._is_needed:
+                raise
+            self._has_failed = True
+            logging.getLogger(__name__).warning("there will be no video, as %s", error)
         self._seen += 1
-        if picture is not None:
-            self._pictures.append(_indexed(picture))
         if len(self._pictures) > _MOST_FRAMES:
             self._pictures, self._stride = self._pictures[::2], 2 * self._stride
 
@@ -35,6 +47,22 @@ class Recorder:
             first.save(
                 path, save_all=True, append_images=rest, duration=durations, loop=0, optimize=False
             )
+
+
+def as_picture(drawn: Any) -> Picture:
+    """RGB bytes from what envs tend to render: also grey, with alpha, or as floats up to 1."""
+    array = np.atleast_3d(drawn)
+    if (
+        array.dtype.kind not in "biuf"
+        or array.ndim != 3
+        or array.shape[2] not in (1, 3, 4)
+        or not array.size
+    ):
+        raise EnvError(f"render must give an image, not {array.dtype}{list(np.shape(drawn))}")
+    if array.dtype != np.uint8:
+        scale = 255 if array.dtype.kind in "bf" and array.max() <= 1 else 1
+        array = np.nan_to_num(array * scale).clip(0, 255).astype(np.uint8)
+    return array.repeat(3, 2) if array.shape[2] == 1 else array[:, :, :3]
 
 
 def _indexed(picture: Picture) -> Image.Image:

@@ -201,7 +201,7 @@ def test_the_kl_stop_checks_every_batch_before_stepping():
     def steps(target_kl):
         optim = {"lr": 0.05, "bs": 8, "update_epochs": 2}
         learner = make_ppo(RandomWorld(8), ppo={"target_kl": target_kl}, optim=optim)
-        return learner.step(1.0)["optim/steps"], int(learner.optimizers[0].count)
+        return learner.step(1.0)["optim/steps"], int(learner.descent.optimizers[0].count)
 
     assert steps(1e-9) == (1, 1)
     assert steps(1e9) == steps(None) == (8, 8)
@@ -258,7 +258,7 @@ def test_a_value_network_has_its_own_settings_and_gradient():
         )
         learner.step(1.0)
         assert len(learner.network.value_encoder.blocks) == 1
-        return [optimizer.weights for optimizer in learner.optimizers]
+        return [optimizer.weights for optimizer in learner.descent.optimizers]
 
     (policy, value), (same_policy, other_value) = policy_weights(0.5), policy_weights(0.0)
     assert torch.equal(policy, same_policy)

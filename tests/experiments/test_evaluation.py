@@ -7,7 +7,7 @@ from envs.factory import EnvFactory
 from envs.snake.views import ENTITY_SPACES
 from envs.streams import to_unit
 from experiments.config.schema import EvalConfig
-from experiments.evaluation import Evaluator
+from experiments.evaluation import Evaluator, Job
 
 
 class Straight:
@@ -26,7 +26,7 @@ class Straight:
 def score(stream="test", kwargs=None, **settings):
     env = EnvConfig(kwargs=kwargs or {"grid_size": 6, "walls": True})
     return Evaluator(EvalConfig(**settings), EnvFactory(env), Straight(), Compute()).evaluate(
-        0, stream
+        Job(0, stream)
     )
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -96,13 +97,13 @@ def test_a_curriculum_reaches_the_built_in_envs_of_every_core(tmp_path):
 
 def test_a_config_follows_the_env_that_fit_is_given(tmp_path):
     config = load_config([*SMALL, "optim.lr=0.5"])
-    config.seed, config.ppo.gamma = 7, 0.5
-    run = fit(config, env=lambda: Counter(length=2), folder=tmp_path)
+    config.seed, config.ppo.gamma, config.env.kwargs["n"] = 7, 0.5, 2
+    run = fit(config, env=lambda n: Counter(length=n), folder=tmp_path)
     saved = load_config(run.folder)
     assert (saved.seed, saved.ppo.gamma, saved.optim.lr, saved.net.kind) == (7, 0.5, 0.5, "mlp")
-    assert (saved.env.id, saved.env.kwargs, run.summary["eval/return"]) == (None, {}, 3)
+    assert (saved.env.id, saved.env.kwargs, run.summary["eval/return"]) == (None, {"n": 2}, 3)
     longer = load_config([f"resume={tmp_path}", "total_timesteps=384"])
-    assert fit(longer, env=lambda: Counter(length=2)).summary["step"] == 384
+    assert fit(longer, env=lambda n: Counter(length=n)).summary["step"] == 384
     with pytest.raises(ConfigError, match="names the env multi_snake, but fit was given another"):
         fit(tiny_config(), env=Yard)
     with pytest.raises(
@@ -120,6 +121,8 @@ def test_a_config_follows_the_env_that_fit_is_given(tmp_path):
         ("env=snake env.kwargs.observation=planes env.kwargs.grid_size=9", "cnn"),
         ("env=snake env.kwargs.observation=planes env.kwargs.grid_size=9 net=mlp", "mlp"),
         ("env=snake env.kwargs.observation=rays", "mlp"),
+        ("env=gymnasium env.id=MiniGrid-DoorKey-5x5-v0 env.kwargs.max_steps=9", "cnn"),
+        ("env=gymnasium env.id=MiniGrid-DoorKey-5x5-v0 net=mlp", "mlp"),
         ("env=snake net=mlp", "mlp"),
         ("recipe=sb3_snake", "mlp"),
         ("env=custom env.id=support.guests:Yard net=mlp", "mlp"),
@@ -140,7 +143,8 @@ class Tiny(Encoder):
         self.width, self.layer = width, torch.nn.Linear(len(spaces.global_features), width)
 
     def forward(self, context):
-        return context.per_frame(self.layer(context.global_features))
+        hidden = self.layer(context.global_features)
+        return context.per_frame(torch.nn.functional.dropout(hidden, 0.5, self.training))
 
 
 class Bold(PPO):
@@ -172,8 +176,11 @@ class Idle(Learner):
 
 def test_a_users_encoder_trains_and_loads(tmp_path):
     own = f"net._target_={__name__}.Tiny", "net.kwargs.width=3"
-    fit(load_config([*SMALL, "env=custom", *own]), env=Counter, folder=tmp_path)
-    assert load_policy(tmp_path).network.encoder.layer.weight.shape == (3, 1)
+    for count in "12":
+        config = load_config([*SMALL, "env=custom", *own, f"rollout.processes={count}"])
+        fit(config, env=Counter, folder=tmp_path / count)
+    assert saved_weights(tmp_path / "1") == saved_weights(tmp_path / "2")
+    assert load_policy(tmp_path / "1").network.encoder.layer.weight.shape == (3, 1)
 
 
 @pytest.mark.parametrize(
@@ -211,6 +218,21 @@ def test_code_that_comes_with_a_run_is_never_imported(tmp_path, monkeypatch):
     ):
         with pytest.raises((ConfigError, OSError), match="code lies in the run folder itself"):
             opening()
+
+
+@pytest.mark.parametrize("picture", [np.full((4, 4), 0.5), None])
+def test_neither_an_endless_env_nor_its_picture_fails_a_finished_run(tmp_path, capsys, picture):
+    class Endless(Counter):
+        metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+        def render(self):
+            return picture.copy()
+
+    config = load_config([*SMALL, "eval.steps=auto", "eval.episodes=1"])
+    summary = fit(config, env=lambda: Endless(length=-1), folder=tmp_path).summary
+    assert (summary["eval/cut"], summary["eval/length"]) == (1, 1000)
+    assert (tmp_path / "final.gif").exists() == (picture is not None)
+    assert ("no video" in capsys.readouterr().err) == (picture is None)
 
 
 def faulty(fault, *others):

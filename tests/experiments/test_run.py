@@ -226,14 +226,18 @@ def test_a_nan_stops_the_run_and_the_last_checkpoint_stays_good(tmp_path, monkey
 
 
 def test_a_full_disk_is_reported_and_the_earlier_checkpoint_survives(copied, monkeypatch):
-    def no_space(*_):
-        raise OSError(28, "No space left on device")
+    def no_space(path, data, write=Path.write_bytes):
+        write(path, data[:9999])
+        if len(data) > 9999:
+            raise OSError(28, "No space left on device")
 
     before = saved_weights(copied)
     monkeypatch.setattr(Path, "write_bytes", no_space)
     with pytest.raises(CheckpointError, match="No space left on device"):
         fit(load_config([f"resume={copied}", "total_timesteps=384"]))
-    assert saved_weights(copied) == before
+    assert saved_weights(copied) == before and not (copied / "checkpoints/.part").exists()
+    monkeypatch.undo()
+    assert fit(load_config([f"resume={copied}"])).summary["step"] == 384
 
 
 def test_a_run_never_overwrites_another(finished):

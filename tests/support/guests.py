@@ -33,7 +33,7 @@ class Yard(envs.Env):
         self.level, self.log, self.bias = level, [], random.random() + np.random.rand()
 
     def reset(self, rng):
-        self.rng, self.clock = rng, 0
+        self.rng, self.clock, self.first_level = rng, 0, self.level
         return self.observe()
 
     def step(self, actions):
@@ -50,7 +50,7 @@ class Yard(envs.Env):
         crates = {(i, "crate"): [random.random()] for i in range(self.rng.integers(1, 4))}
         return envs.Observation(
             entities={"Crate": crates, "Robot": robots, "Flag": [()] * self.clock},
-            global_features=[self.clock],
+            global_features=[self.clock + (self.first_level + 2 * self.level - 3) / 100],
             asks={
                 "move": envs.Ask("Robot", allowed=[True, True, False] if count > 1 else None),
                 "lift": envs.Ask(list(robots)[::-1], "Crate"),

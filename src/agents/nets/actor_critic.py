@@ -56,6 +56,7 @@ class ActorCritic(nn.Module):
         nn.init.zeros_(self.value.weight)
         nn.init.zeros_(self.value.bias)
         self.encoders = [self.encoder] + ([self.value_encoder] if self.value_encoder else [])
+        self._foreign = [x for x in self.encoders if not isinstance(x, RogueNet | FlatNet)]
         self._normalisers = [m for m in self.modules() if isinstance(m, Normaliser)]
         self._queries = sorted({who for encoder in self.encoders for who in encoder.queries})
 
@@ -69,6 +70,10 @@ class ActorCritic(nn.Module):
     ) -> Prediction:
         """Only a `dropout_key` turns dropout on."""
         context = self._context(frames, compute, dropout_key)
+        for encoder in self._foreign:  # which may use torch's own dropout
+            encoder.train(dropout_key is not None)
+            if dropout_key is not None and dropout_key.is_cpu:
+                torch.default_generator.manual_seed(int(dropout_key))
         with compute.autocast():
             rows, summary = self.encoder(context)
             if self.value_encoder:

@@ -69,7 +69,7 @@ class FlatNet(Encoder):
             most = self.config.max_entities
             raise EnvError(
                 f"a frame has {most + extra:,} entities, and net.max_entities is {most:,}: "
-                "raise it, or use net=roguenet"
+                "start again with a higher one, or with net=roguenet"
             )
         load: np.ndarray = 2 * self._load + 8 * self.width * frames.read.counts
         return load

@@ -4,9 +4,7 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from functools import reduce
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -14,11 +12,10 @@ from torch import Tensor
 
 from agents.compute import Compute
 from agents.config import OptimConfig
-from agents.frames import Frames
-from agents.learner import AllReduce, DivergenceError, Metrics, State, alone, nested, part
+from agents.descent import MEASURED_FRAMES, Descent
+from agents.learner import AllReduce, Metrics, State, alone, nested, part
 from agents.nets.actor_critic import ActorCritic
 from agents.nets.quick import is_quick
-from agents.optimizer import Optimizer
 from agents.policy import NetworkPolicy, Played
 from agents.ppo.config import PPOConfig
 from agents.ppo.fused_objective import fused_objective
@@ -28,10 +25,7 @@ from agents.ppo.rollout import Collector, Rollout
 from agents.returns import ReturnScaler, advantages, explained_variance
 from envs.batch import Ints
 from envs.episodes import averages
-from envs.errors import require
 from envs.streams import key_for
-
-_MEASURED_FRAMES = 2048  # of each rollout, for the normalisers; more only costs time
 
 
 class PPO:
@@ -56,30 +50,22 @@ class PPO:
         self.steps, self.total_steps = 0, total_steps // self.frames * self.frames
         self.batches = math.ceil(self.frames / optim.bs)  # an epoch
 
-        matrices = [m for encoder in self.network.encoders for m in encoder.hidden_matrices()]
-        require(
-            matrices or optim.kind != "muon",
-            "muon trains the layers inside the encoder, and there are none: set optim=adamw",
-        )
-        self.optimizers = [
-            Optimizer(optim, p, matrices, fused=self.compute.on_numba) for p in self.network.parts()
-        ]
-        self._parameters = [p for optimizer in self.optimizers for p in optimizer.parameters]
+        self.descent = Descent(optim, self.network, self.compute, FIGURES)
         self._quick = threading.local()
         self.scaler = ReturnScaler(collector.env.num_envs, config.gamma)
         self.objective = fused_objective if self.compute.on_numba else objective
         self._gradient = self.compute.replayed(self._chunk_gradient)
-        self._descend = self.compute.replayed(self._step_optimizers)
         first, loads = self.network.prepare(collector.env.observe())
-        self._learn_scales(self.policy.fitting(first, loads), self.compute.upload)
+        self.descent.learn_scales(
+            self.policy.fitting(first, loads), self.compute.upload, all_reduce
+        )
 
     def describe(self) -> dict[str, str]:
         """The sizes that it chose, for the banner."""
         rollout, groups = self.collector.config, len(self.collector.groups)
-        weights = sum(len(optimizer.weights) for optimizer in self.optimizers)
         restarted = f"{self.collector.restarted:,} could not go on, and start new episodes"
         return {
-            "network": f"{weights:,} parameters, {self.optim.kind}",
+            "network": self.descent.describe(),
             "rollout": f"{rollout.num_envs:,} envs x {rollout.steps} steps, in {groups} group(s)",
             "update": f"{self.optim.update_epochs} epoch(s) x {self.batches} batches of "
             f"{math.ceil(self.frames / self.batches):,} frames",
@@ -95,10 +81,12 @@ class PPO:
         count = len(rollout.loads)
         # Only now, so that the update saw every frame exactly as the rollout did.
         sample = self._generator("measure").choice(
-            count, min(count, _MEASURED_FRAMES), replace=False
+            count, min(count, MEASURED_FRAMES), replace=False
         )
         runs = self.compute.chunks(rollout.loads[sample])
-        self._learn_scales(runs, lambda run: rollout.store.take(sample[run]).frames)
+        self.descent.learn_scales(
+            runs, lambda run: rollout.store.take(sample[run]).frames, self.all_reduce
+        )
         self.steps += self.frames
         value = rollout.transitions.value.take(rollout.places)
         return {
@@ -121,28 +109,17 @@ class PPO:
 
     def update(self, rollout: Rollout, goals: Goals[np.ndarray], remaining: float) -> Metrics:
         """Step on each batch of each epoch, until one shows that the policy has moved too far."""
-        rate = self._rate(remaining)
+        descent, target = self.descent, self.config.target_kl
+        rate = descent.rate(self.steps, self.frames, self.total_steps, remaining)
         entropy = self.config.ent_coef * (remaining if self.config.anneal_entropy else 1.0)
-        figures: list[Tensor] = []
-        norms: list[Tensor] = []
         for number, batch in enumerate(self._batches(rollout.lessons)):
             total = self.gradient(rollout, goals, batch, entropy, number)
-            figures.append(total[-len(FIGURES) :].clone())
-            target = self.config.target_kl
+            figures = descent.note(total)
             # Nothing has moved before the first step, whatever dropout makes it seem.
-            if target is not None and norms and figures[-1][FIGURES.index("ppo/kl")] > target:
+            if target is not None and number and figures[FIGURES.index("ppo/kl")] > target:
                 break
-            norms.append(self._descend(np.array(rate, np.float32), total))
-        largest = torch.cat([optimizer.weights for optimizer in self.optimizers]).abs().max()
-        means = *torch.stack(figures).mean(0), torch.stack(norms).mean(), largest
-        names = *FIGURES, "optim/grad_norm", "optim/largest_weight"
-        metrics = dict(zip(names, torch.stack(means).tolist(), strict=True))
-        if broken := [f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)]:
-            raise DivergenceError(
-                f"training diverged after {self.steps:,} frames: {', '.join(broken)}. "
-                "Lower optim.lr, or set ppo.scale_returns=true if the rewards are large"
-            )
-        return metrics | {"optim/lr": rate * self.optim.lr, "optim/steps": len(norms)}
+            descent.step(total, rate)
+        return descent.report(rate, self.steps)
 
     def gradient(
         self, rollout: Rollout, goals: Goals[np.ndarray], batch: Ints, entropy: float, number: int
@@ -150,12 +127,6 @@ class PPO:
         """The flat gradient of one batch, followed by its `FIGURES`."""
         advantage, shares = self._weigh(rollout, goals.advantage[batch], batch, entropy)
         goals = Goals(advantage.astype(np.float32), goals.value[batch].astype(np.float32))
-        size = self.optim.micro_bs or len(batch)
-        runs = [
-            slice(start + run.start, start + run.stop)
-            for start in range(0, len(batch), size)
-            for run in self.compute.chunks(rollout.loads[batch[start : start + size]])
-        ]
 
         def of_chunk(run: slice) -> Tensor:
             own = Goals(goals.advantage[run], goals.value[run])
@@ -164,31 +135,21 @@ class PPO:
             key = key_for(self.seed, "dropout", self.steps, number, run.start)
             return self._gradient((own, shares, np.array(key >> 1)), rollout.store.take(batch[run]))
 
-        return self.all_reduce(self.compute.total(of_chunk, runs))
+        return self.all_reduce(
+            self.compute.total(of_chunk, self.descent.chunks(rollout.loads[batch]))
+        )
 
     def state(self) -> State:
         """All that `restore` needs besides the policy."""
         state = {"steps": torch.tensor(self.steps)} | nested("collector", self.collector.state())
-        for number, optimizer in enumerate(self.optimizers):
-            state |= nested(f"optimizer{number}", optimizer.state())
-        return state | nested("scaler", self.scaler.state())
+        return state | self.descent.state() | nested("scaler", self.scaler.state())
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """The inverse of `state`."""
         self.steps = int(state["steps"])
         self.collector.restore(part("collector", state))
-        for number, optimizer in enumerate(self.optimizers):
-            optimizer.restore(part(f"optimizer{number}", state))
+        self.descent.restore(state)
         self.scaler.restore(part("scaler", state))
-
-    def _rate(self, remaining: float) -> float:
-        """The learning rate as a share of the configured one."""
-        warmup = self.optim.lr_warmup_steps or 0
-        if self.steps < warmup:
-            return min((self.steps + self.frames) / warmup, 1.0)
-        return (
-            min(remaining / (1 - warmup / self.total_steps), 1.0) if self.optim.anneal_lr else 1.0
-        )
 
     def _generator(self, stream: str) -> np.random.Generator:
         return np.random.default_rng(key_for(self.seed, stream, self.steps))
@@ -226,7 +187,7 @@ class PPO:
             ):
                 rows = self.optim.micro_bs or self.optim.bs
                 local.gradient = QuickGradient(
-                    self.config, self.network, self._parameters, store.tree, rows
+                    self.config, self.network, self.descent.parameters, store.tree, rows
                 )
         return local.gradient  # type: ignore[no-any-return]
 
@@ -237,17 +198,4 @@ class PPO:
         with torch.enable_grad():
             new = self.network(old.frames, self.compute, dropout_key)
             loss, figures = self.objective(self.config, new, old, goals, shares)
-        grads = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        return torch.cat([*[grad.reshape(-1) for grad in grads], figures])
-
-    def _step_optimizers(self, rate: Tensor, total: Tensor) -> Tensor:
-        """Returns the norm of the whole gradient."""
-        grads = total[: -len(FIGURES)].split([len(o.weights) for o in self.optimizers])
-        norms = [o.step(grad, rate) for o, grad in zip(self.optimizers, grads, strict=True)]
-        return reduce(torch.hypot, norms)
-
-    def _learn_scales(self, pieces: list[Any], frames_of: Callable[[Any], Frames[Tensor]]) -> None:
-        """Update the normalisers with the frames of each piece."""
-        compute, network = self.compute, self.network
-        measured = compute.total(lambda piece: network.measure(frames_of(piece), compute), pieces)
-        network.absorb(self.all_reduce(measured))
+        return self.descent.total(loss, figures)

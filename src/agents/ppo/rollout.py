@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from agents.compute import Compute
-from agents.config import RolloutConfig
+from agents.config import RolloutConfig, SelfPlayConfig
+from agents.league import LEARNER, League
 from agents.learner import State, nested, part
 from agents.nets.actor_critic import ActorCritic
 from agents.players import player_for
@@ -17,6 +18,7 @@ from agents.ragged import concatenate
 from agents.returns import Transitions
 from agents.store import Store
 from envs.batch import Bools, Ints
+from envs.captures import Recording, Samples
 from envs.episodes import EpisodeCounter, Episodes, join_episodes
 from envs.errors import require
 from envs.streams import fold, keys_for
@@ -35,9 +37,22 @@ class Rollout(NamedTuple):
     store: Store[Played]  # its frames go group by group, and within a group step by step
     loads: np.ndarray  # [frames]
     places: Ints  # [frames] `t * B + b` for the frame of step t and env b
-    lessons: Ints  # the frames to learn from: all but those that an env spent on a reset
+    lessons: Ints  # the frames to learn from: not those of a reset, nor of a past policy
     transitions: Transitions
     episodes: Episodes
+
+
+class _Part(NamedTuple):
+    """One group's part of a rollout."""
+
+    played: list[Played]
+    loads: np.ndarray
+    places: Ints
+    skipped: Bools
+    transitions: Transitions
+    episodes: Episodes
+    samples: list[Samples]
+    seated: Ints | None
 
 
 def choose_groups(config: RolloutConfig, env: VecEnv, device: torch.device) -> int:
@@ -67,6 +82,8 @@ class Collector:
         seed: int,
         first_env: int = 0,
         validate: bool = True,
+        self_play: SelfPlayConfig | None = None,
+        recording: Recording | None = None,
     ) -> None:
         self.env, self.config, self.compute = env, config, compute
         self.validate = validate and not env.checks_itself
@@ -74,6 +91,11 @@ class Collector:
             env.num_envs, choose_groups(config, env, compute.device), env.players
         )
         self.policies = [NetworkPolicy(network, compute) for _ in self.groups]
+        has_past = self_play and self_play.past_share and env.players > 1
+        self.league = (
+            League(self_play, env, self.policies[0], seed) if self_play and has_past else None
+        )
+        self.recording, self._first_env = recording, first_env
         self._lanes = [compute.lane() for _ in self.groups]
         self._keys = keys_for(seed, "act", env.num_envs, first_env)
         self.counter, self.clock = EpisodeCounter(env.num_envs), 0
@@ -87,17 +109,24 @@ class Collector:
     def collect(self) -> Rollout:
         """Play the next rollout."""
         self.compute.wait()  # the lanes must see the latest weights
-        played, loads, places, idle, transitions, episodes = zip(
-            *self._by_group(self._play), strict=True
-        )
+        if self.league:
+            self.league.prepare(self.clock // self.config.steps)
+        parts = self._by_group(self._play)
         self.clock += self.config.steps
+        if self.league:  # each member of the team knew only the seats of its own groups
+            self.league.seated[:] = concatenate([x.seated for x in parts])
+        if self.recording:
+            self.recording.keep([piece for x in parts for piece in x.samples])
+        loads, places, skipped = concatenate([(x.loads, x.places, x.skipped) for x in parts])
         return Rollout(
-            Store([piece for pieces in played for piece in pieces], self.compute),
-            np.concatenate(loads),
-            np.concatenate(places),
-            np.flatnonzero(~np.concatenate(idle)),
-            tree_map(lambda *arrays: np.concatenate(arrays, axis=1), *transitions),
-            join_episodes(episodes),
+            Store([piece for x in parts for piece in x.played], self.compute),
+            loads,
+            places,
+            np.flatnonzero(~skipped),
+            tree_map(
+                lambda *arrays: np.concatenate(arrays, axis=1), *[x.transitions for x in parts]
+            ),
+            join_episodes(x.episodes for x in parts),
         )
 
     def state(self) -> State:
@@ -110,11 +139,14 @@ class Collector:
 
         is_at_hand = self._is_whole and (self.compute.team.is_forked or not self._needs_team)
         arrays = concatenate(self._by_group(of_group)) if is_at_hand else {}
-        return {name: torch.tensor(x) for name, x in (arrays | {"clock": self.clock}).items()}
+        state = {name: torch.tensor(x) for name, x in (arrays | {"clock": self.clock}).items()}
+        return state | nested("league", self.league.state() if self.league else {})
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """The inverse of `state`."""
         self.clock = int(state["clock"])
+        if self.league:
+            self.league.restore(part("league", state))
         if not (snapshot := {name: x.numpy() for name, x in part("env", state).items()}):
             self.env.reset(fold(self._seeds, np.uint64(self.clock)))
             self.restarted = self.env.num_envs
@@ -138,30 +170,46 @@ class Collector:
     def _where(self, first: int, ahead: int = 0) -> Where:
         return lambda i: f"env {first + i} at step {self.counter.lengths[first + i] + ahead}"
 
-    def _play(
-        self, group: int
-    ) -> tuple[list[Played], np.ndarray, Ints, Bools, Transitions, Episodes]:
-        """One group's part of each field of a `Rollout`."""
-        env, envs, policy = self.env, self.groups[group], self.policies[group]
+    def _play(self, group: int) -> _Part:
+        env, envs, policy, league = self.env, self.groups[group], self.policies[group], self.league
         shape = self.config.steps, envs.stop - envs.start
         reward = np.empty(shape)
-        terminated, truncated, idle = np.zeros((3, *shape), np.bool_)
+        terminated, truncated, skipped = np.zeros((3, *shape), np.bool_)
         player, episodes, cut_short = player_for(policy, shape[1]), [], []
+        tape = self.recording and self.recording.tape(policy.logits)
         obs, where = env.observe(envs), self._where(envs.start, ahead=1)
-        keys = fold(
-            self._keys[envs], np.arange(self.clock, self.clock + shape[0], dtype=np.uint64)[:, None]
-        )
+        times = np.arange(self.clock, self.clock + shape[0], dtype=np.uint64)
         with self._lanes[group]():
-            for t in range(self.config.steps):
-                step = env.step(player.act(obs, keys[t]), envs)
+            for t, keys in enumerate(fold(self._keys[envs], times[:, None])):
+                actions = player.act(obs, keys)
+                if league:
+                    actions, skipped[t] = (
+                        league.answer(envs, obs, keys, actions),
+                        league.seated[envs] != LEARNER,
+                    )
+                step = env.step(actions, envs)
                 if self.validate:
                     check_structure(env.spaces, step.obs, shape[1], where)
                 check_finite(env.spaces, step, where)
+                if step.idle is not None:
+                    skipped[t] |= step.idle
+                if tape:
+                    numbers = np.arange(envs.start, envs.stop) + self._first_env
+                    tape.add(
+                        obs,
+                        actions,
+                        step,
+                        wanted=~skipped[t],
+                        keys=keys,
+                        env=numbers,
+                        time=self.clock + t,
+                    )
                 obs, reward[t] = step.obs, step.training_reward
                 terminated[t], truncated[t] = step.terminated, step.truncated
-                if step.idle is not None:
-                    idle[t] = step.idle
                 episodes.append(self.counter.count(step, envs))
+                if league and step.final is not None:
+                    episodes[t] = {k: x[~skipped[t, step.ended]] for k, x in episodes[t].items()}
+                    league.reseat(envs, step.ended, keys)
                 if step.final is not None and step.truncated.any():
                     cut_short.append(step.final.select(step.truncated[step.ended]))
             values = policy.values(concatenate([obs, *cut_short]))
@@ -169,8 +217,14 @@ class Collector:
             value = torch.cat([piece.value for piece in played]).cpu().numpy().reshape(shape)
         next_value = np.concatenate([value[1:], values[None, : shape[1]]])
         next_value[truncated] = values[shape[1] :]
-        transitions = Transitions(reward, value, next_value, terminated, truncated)
-        places = np.arange(self.config.frames).reshape(shape[0], -1)[:, envs].ravel()
-        if not self.compute.graphs:  # one piece passes between processes faster than many
-            played = [concatenate(played)]
-        return played, loads, places, idle.ravel(), transitions, join_episodes(episodes)
+        return _Part(
+            # One piece passes between processes faster than many.
+            played if self.compute.graphs else [concatenate(played)],
+            loads,
+            np.arange(self.config.frames).reshape(shape[0], -1)[:, envs].ravel(),
+            skipped.ravel(),
+            Transitions(reward, value, next_value, terminated, truncated),
+            join_episodes(episodes),
+            tape.pieces if tape else [],
+            league.seated[envs] if league else None,
+        )

@@ -15,10 +15,31 @@ Move = Any  # one step's decisions: numbers, arrays, and lists of them, so that 
 Outcome = tuple[Shown, float, bool, bool, Mapping[str, float] | None]
 
 
-class Adapter(ABC):
-    """Speaks to the envs of one library. An `EnvError` from here need not name the env or step."""
+class Interpreter(ABC):
+    """Between one library's observations and actions and ours. It needs no env."""
 
     spaces: Spaces
+
+    @abstractmethod
+    def read(self, observation: Any, mask: Any = None) -> Shown:
+        """Take in an observation. Only Gymnasium's come with their mask apart."""
+
+    @abstractmethod
+    def batch(self, shown: Sequence[Shown]) -> Batch:
+        """Copy what some envs show into a well-formed batch."""
+
+    @abstractmethod
+    def moves(self, actions: Actions, shown: Sequence[Shown]) -> Sequence[Move]:
+        """Each env's part of the actions for such a batch."""
+
+    @abstractmethod
+    def action(self, shown: Shown, move: Move) -> Any:
+        """A move as the env takes it."""
+
+
+class Adapter(Interpreter):
+    """Speaks to the envs of one library. An `EnvError` from here need not name the env or step."""
+
     uses_global_generators: bool = True
 
     @abstractmethod
@@ -28,14 +49,6 @@ class Adapter(ABC):
     @abstractmethod
     def advance(self, guest: Guest, shown: Shown, move: Move) -> Outcome:
         """Play one step."""
-
-    @abstractmethod
-    def batch(self, shown: Sequence[Shown]) -> Batch:
-        """Copy what some envs show into a well-formed batch."""
-
-    @abstractmethod
-    def moves(self, actions: Actions, shown: Sequence[Shown]) -> Sequence[Move]:
-        """Each env's part of the actions for such a batch."""
 
     @abstractmethod
     def render(self, guest: Guest) -> Picture | None:

@@ -1,7 +1,7 @@
 """Hosts envs that are written for entity-gym, which is imported only here."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,31 +36,41 @@ def library() -> Any:
 class EntityGymAdapter(SceneAdapter):
     """For its `Environment`, which takes no seed and has no truncation."""
 
-    def __init__(self, guest: Guest, *, validate: bool) -> None:
-        self._library = theirs = library()
-        self._filter, self._actions = guest.obs_space(), guest.action_space()
+    def __init__(self, spaces: Spaces, *, validate: bool, full_filter: Any = None) -> None:
+        """With `full_filter`, an env is called through its filtering methods."""
+        super().__init__(spaces, validate=validate)
+        self._library, self._filter = library(), full_filter
+
+    @classmethod
+    def of(cls, guest: Guest, *, validate: bool) -> Self:
+        """The adapter for an env."""
+        theirs, seen = library(), guest.obs_space()
+        spaces = Spaces(
+            entities={name: entity.features for name, entity in seen.entities.items()},
+            global_features=seen.global_features,
+            actions={name: _space(theirs, space) for name, space in guest.action_space().items()},
+        )
         # Its own filters copy every frame to no effect here, so only an env's overrides are called.
-        self._filters = any(
+        filters = any(
             getattr(type(guest), name) is not getattr(theirs.Environment, name)
             for name in ("reset_filter", "act_filter")
         )
-        spaces = Spaces(
-            entities={name: entity.features for name, entity in self._filter.entities.items()},
-            global_features=self._filter.global_features,
-            actions={name: self._space(space) for name, space in self._actions.items()},
-        )
-        super().__init__(spaces, validate=validate)
+        return cls(spaces, validate=validate, full_filter=seen if filters else None)
 
     def begin(self, guest: Guest, key: int) -> Scene:  # noqa: ARG002
-        return self._scene(guest.reset_filter(self._filter) if self._filters else guest.reset())
+        return self.read(guest.reset_filter(self._filter) if self._filter else guest.reset())
 
     def advance(self, guest: Guest, shown: Scene, move: Move) -> Outcome:
-        actions = {
-            name: self._action(name, question, choices)
-            for name, question, choices in zip(self._actions, shown.questions, move, strict=True)
-        }
-        obs = guest.act_filter(actions, self._filter) if self._filters else guest.act(actions)
+        actions = self.action(shown, move)
+        obs = guest.act_filter(actions, self._filter) if self._filter else guest.act(actions)
         return self._scene(obs, obs.done), float(obs.reward), bool(obs.done), False, obs.metrics
+
+    def read(self, observation: Any, mask: None = None) -> Scene:  # noqa: ARG002
+        return self._scene(observation, is_last=False)
+
+    def action(self, shown: Scene, move: Move) -> dict[str, Any]:
+        asked = zip(self.spaces.actions, shown.questions, move, strict=True)
+        return {name: self._action(name, question, choices) for name, question, choices in asked}
 
     def render(self, guest: Guest) -> Picture | None:
         try:
@@ -68,23 +78,17 @@ class EntityGymAdapter(SceneAdapter):
         except NotImplementedError:
             return None
 
-    def _space(self, space: Any) -> Action:
-        if isinstance(space, self._library.SelectEntityActionSpace):
-            return SelectEntity()
-        is_global = isinstance(space, self._library.GlobalCategoricalActionSpace)
-        return Categorical([str(label) for label in space.index_to_label], is_global)
-
     def _action(self, name: str, question: Question, choices: list[int]) -> Any:
         theirs, space, actors = self._library, self.spaces.actions[name], list(question.actors.ids)
-        if isinstance(space, SelectEntity):
+        if not isinstance(space, Categorical):
             return theirs.SelectEntityAction(actors, [question.targets.ids[x] for x in choices])
-        labels = self._actions[name].index_to_label
+        labels = list(space.labels)
         if space.is_global:
             return theirs.GlobalCategoricalAction(choices[0], labels[choices[0]])
         return theirs.CategoricalAction(actors, np.array(choices, np.int64), labels)
 
-    def _scene(self, obs: Any, is_last: bool = False) -> Scene:
-        check_names(obs.actions, self._actions, "action")
+    def _scene(self, obs: Any, is_last: bool) -> Scene:
+        check_names(obs.actions, self.spaces.actions, "action")
         scene = Scene(self.spaces, obs.features, obs.ids, obs.global_features, {})
         if self.validate and not is_last:
             scene.index()
@@ -100,6 +104,13 @@ class EntityGymAdapter(SceneAdapter):
             for name, space in self.spaces.actions.items()
         ]
         return scene
+
+
+def _space(theirs: Any, space: Any) -> Action:
+    if isinstance(space, theirs.SelectEntityActionSpace):
+        return SelectEntity()
+    is_global = isinstance(space, theirs.GlobalCategoricalActionSpace)
+    return Categorical([str(label) for label in space.index_to_label], is_global)
 
 
 def _question(scene: Scene, name: str, space: Action, mask: Any) -> Question:

@@ -22,22 +22,27 @@ class GlobalGenerators:
     def __init__(self, count: int) -> None:
         self._states = [np.random.MT19937(0) for _ in range(count)]
         torch = sys.modules.get("torch")  # an env that draws from it has imported it
-        self._seeders = [random.seed] + ([torch.default_generator.manual_seed] if torch else [])
+        self._torch = torch and torch.default_generator
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """A stretch in which to call `lend`."""
+        """A stretch in which to call `lend`. Afterwards the generators are as they were."""
         with _TURN:
-            own = get_bit_generator()
+            own = get_bit_generator(), random.getstate(), self._torch and self._torch.get_state()
             try:
                 yield
             finally:
-                set_bit_generator(own)
+                set_bit_generator(own[0])
+                random.setstate(own[1])
+                if self._torch:
+                    self._torch.set_state(own[2])
 
     def lend(self, env: int, key: int, step: int) -> None:
         """Set the generators for a step of the episode that `key` names. Step 0 is the reset."""
         set_bit_generator(self._states[env])
         if not step:
             np.random.seed(divmod(key, 1 << 32))
-        for seed in self._seeders:
-            seed((key + step * 0x9E3779B97F4A7C15) % (1 << 64))
+        seed = (key + step * 0x9E3779B97F4A7C15) % (1 << 64)
+        random.seed(seed)
+        if self._torch:
+            self._torch.manual_seed(seed ^ seed >> 32)  # it reads only the low half

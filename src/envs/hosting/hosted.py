@@ -35,6 +35,7 @@ class _Seat:
     steps: int = 0
     shown: Shown = None
     moves: list[Move] = field(default_factory=list)
+    changes: dict[int, dict[str, Any]] = field(default_factory=dict)  # before each step
     figures: dict[str, float] = field(default_factory=dict)
 
 
@@ -50,6 +51,7 @@ class Hosted(VecEnv):
         self.adapter, self.spaces, self.num_envs = adapter, adapter.spaces, len(guests)
         self.first, self.validate = first, validate
         self.stepping_seconds = 0.0  # that the guests took for the last step
+        self._settings: dict[str, Any] = {}  # all that `configure` was given
         self._seats = [_Seat(guest, index) for index, guest in enumerate(guests)]
         self._generators = GlobalGenerators(len(guests)) if adapter.uses_global_generators else None
 
@@ -80,10 +82,8 @@ class Hosted(VecEnv):
 
     def snapshot(self, envs: slice = ALL) -> Snapshot:
         seats = self._seats[envs]
-        texts = [
-            json.dumps(s.moves if len(s.moves) == s.steps else None, default=np.ndarray.tolist)
-            for s in seats
-        ]
+        histories = [(s.moves if len(s.moves) == s.steps else None, s.changes) for s in seats]
+        texts = [json.dumps(history, default=np.ndarray.tolist) for history in histories]
         return {
             "key": np.array([seat.key for seat in seats], np.uint64),
             "checksum": np.array([self._checksum(seat) for seat in seats]),
@@ -99,7 +99,7 @@ class Hosted(VecEnv):
     def configure(self, settings: Mapping[str, Any]) -> None:
         with blaming("changing the env"):
             for seat in self._seats:
-                self.adapter.configure(seat.guest, settings)
+                self._change(seat, settings)
 
     def render(self, env: int) -> Picture | None:
         with blaming(f"drawing env {self.first + env}"):
@@ -110,7 +110,14 @@ class Hosted(VecEnv):
             with suppress(Exception):  # it would hide whatever ended the run
                 seat.guest.close()
 
+    def _change(self, seat: _Seat, settings: Mapping[str, Any]) -> None:
+        self.adapter.configure(seat.guest, settings)
+        self._settings |= settings
+        if settings and seat.steps < LONGEST_REPLAY:
+            seat.changes.setdefault(seat.steps + 1, {}).update(settings)
+
     def _begin(self, seat: _Seat, key: int) -> None:
+        seat.changes = {0: dict(self._settings)}
         seat.key, seat.steps, seat.moves, seat.figures = key, 0, [], {}
         if self._generators:
             self._generators.lend(seat.index, key, 0)
@@ -130,12 +137,20 @@ class Hosted(VecEnv):
 
     def _replay(self, seat: _Seat, saved: tuple[int, int, np.ndarray]) -> bool:
         """Play an episode again. If it goes differently, begin a new one and return True."""
-        key, checksum, moves = *saved[:2], json.loads(saved[2].tobytes())
+        key, checksum, (moves, changes) = *saved[:2], json.loads(saved[2].tobytes())
         with suppress(Exception):  # the old moves may not even be legal
+            self._settings = {}
+            self._change(seat, changes["0"])
             self._begin(seat, key)
-            has_ended = any(any(self._advance(seat, move)[2:4]) for move in moves or ())
-            if moves is not None and not has_ended and self._checksum(seat) == checksum:
-                return False
+            for step, move in enumerate(moves, 1):
+                self._change(seat, changes.get(str(step), {}))
+                if any(self._advance(seat, move)[2:4]):
+                    break
+            else:
+                if self._checksum(seat) == checksum:
+                    return False
+        for settings in changes.values():
+            self._change(seat, settings)
         self._begin(seat, _next_key(key))
         return True
 

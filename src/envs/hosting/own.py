@@ -1,7 +1,7 @@
 """Hosts envs that are written against `envs.single`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,15 +24,17 @@ from envs.vector import Picture
 class OwnAdapter(SceneAdapter):
     """For `Env`."""
 
-    def __init__(self, guest: Env, *, validate: bool) -> None:
+    @classmethod
+    def of(cls, guest: Env, *, validate: bool) -> Self:
+        """The adapter for an env."""
         if not isinstance(getattr(guest, "spaces", None), Spaces):
             raise EnvError(f"{type(guest).__name__} must set `spaces` to an envs.Spaces")
-        super().__init__(guest.spaces, validate=validate)
+        return cls(guest.spaces, validate=validate)
 
     def begin(self, guest: Env, key: int) -> Scene:
-        return self._scene(guest.reset(np.random.default_rng(key)), "reset")
+        return self.read(guest.reset(np.random.default_rng(key)))
 
-    def advance(self, guest: Env, shown: Scene, move: Move) -> Outcome:
+    def action(self, shown: Scene, move: Move) -> dict[str, Any]:
         actions = {}
         for (name, space), question, choices in zip(
             self.spaces.actions.items(), shown.questions, move, strict=True
@@ -40,16 +42,20 @@ class OwnAdapter(SceneAdapter):
             answers = _answers(space, question, choices)
             by_actor = dict(zip(question.actors.ids, answers, strict=True))
             actions[name] = by_actor[None] if space.is_global else by_actor
-        obs = guest.step(actions)
-        scene, metrics = self._scene(obs, "step"), {k: float(x) for k, x in obs.metrics.items()}
+        return actions
+
+    def advance(self, guest: Env, shown: Scene, move: Move) -> Outcome:
+        obs = guest.step(self.action(shown, move))
+        scene, metrics = self.read(obs), {k: float(x) for k, x in obs.metrics.items()}
         return scene, float(obs.reward), bool(obs.terminated), bool(obs.truncated), metrics
 
     def render(self, guest: Env) -> Picture | None:
         return guest.render()
 
-    def _scene(self, obs: Observation, method: str) -> Scene:
+    def read(self, observation: Observation, mask: None = None) -> Scene:  # noqa: ARG002
+        obs = observation
         if not isinstance(obs, Observation):
-            raise EnvError(f"{method} must return an envs.Observation, not {obs!r:.100}")
+            raise EnvError(f"reset and step must return an envs.Observation, not {obs!r:.100}")
         rows: dict[str, Any] = dict(obs.entities)
         ids = {name: list(by_id) for name, by_id in rows.items() if isinstance(by_id, Mapping)}
         rows |= {name: list(rows[name].values()) for name in ids}

@@ -21,13 +21,13 @@ from envs.classes import describe
 from envs.episodes import Episodes
 from envs.errors import EnvError, UserError
 from envs.streams import Keys
-from envs.trees import tree_map
+from envs.trees import join
 from envs.vector import ALL, Picture, Seats, Snapshot, Step, VecEnv, even_slices, slice_snapshot
 
 _BOX_BYTES = 1 << 30  # the most that one message holds; only what is used takes up memory
 _CLOSING_SECONDS = 2.0
 _KNOCK = b"."  # says that the box holds a message
-_FACTS = ("spaces", "lockstep", "checks_itself")
+_FACTS = ("spaces", "lockstep", "checks_itself", "baselines")
 
 
 class _Packer(pickle.Pickler):
@@ -51,7 +51,7 @@ class _Worker:
         # Neither has a name, so nothing is left behind however the processes end.
         self._box = mmap.mmap(-1, _BOX_BYTES)
         self._last_words = tempfile.TemporaryFile()  # noqa: SIM115
-        self.pid, self.link = children.fork(lambda link: self._serve(make, link))
+        self.pid, self.link = children.fork(lambda link: self._serve(make, link), own_group=True)
 
     def send(self, method: str, *arguments: Any) -> None:
         """Start a call."""
@@ -164,7 +164,7 @@ class Workers(VecEnv):
             )
 
         steps: list[Step] = self._call("step", envs, own)
-        reward, training_reward, terminated, truncated = _join([step[1:5] for step in steps])
+        reward, training_reward, terminated, truncated = join([step[1:5] for step in steps])
         finals = [step.final for step in steps if step.final is not None]
         return Step(
             self._noted([step.obs for step in steps], envs),
@@ -172,16 +172,16 @@ class Workers(VecEnv):
             training_reward,
             terminated,
             truncated,
-            _join(finals) if finals else None,
+            join(finals) if finals else None,
             _join_figures([(step.metrics, step.final.size) for step in steps if step.final]),
-            _join([step.idle for step in steps]),
+            join([step.idle for step in steps]),
         )
 
     def observe(self, envs: slice = ALL) -> Batch:
         return self._noted(self._call("observe", envs), envs)
 
     def snapshot(self, envs: slice = ALL) -> Snapshot:
-        return _join(self._call("snapshot", envs))  # type: ignore[no-any-return]
+        return join(self._call("snapshot", envs))  # type: ignore[no-any-return]
 
     def restore(self, snapshot: Snapshot) -> Bools:
         parts = [worker.envs for worker in self._workers]
@@ -195,11 +195,14 @@ class Workers(VecEnv):
         )
 
     def seats(self, envs: slice = ALL) -> Seats:
-        return super().seats(envs)._replace(moves=_join(self._call("seats", envs)).moves)
+        return super().seats(envs)._replace(moves=join(self._call("seats", envs)).moves)
 
     def figures(self, envs: slice = ALL) -> Episodes:
         sizes = [part.stop - part.start for _, part, _ in self._shares(envs)]
         return _join_figures(list(zip(self._call("figures", envs), sizes, strict=True)))
+
+    def scripted(self, name: str, envs: slice = ALL) -> Actions:
+        return join(self._call("scripted", envs, lambda _: (name,)))  # type: ignore[no-any-return]
 
     def configure(self, settings: Mapping[str, Any]) -> None:
         self._ask("configure", dict.fromkeys(self._workers, (settings,)))
@@ -251,7 +254,7 @@ class Workers(VecEnv):
 
     def _noted(self, parts: list[Batch], envs: slice) -> Batch:
         """The whole batch, after noting how its actions will share out."""
-        batch: Batch = _join(parts)
+        batch: Batch = join(parts)
         for name, choice in batch.choices.items():
             self._actors[name][envs] = choice.actors.counts
         return batch
@@ -260,10 +263,6 @@ class Workers(VecEnv):
 def _rows(counts: Ints, frames: slice) -> slice:
     listed = counts.tolist()
     return slice(sum(listed[: frames.start]), sum(listed[: frames.stop]))
-
-
-def _join(trees: Sequence[Any]) -> Any:
-    return tree_map(lambda *x: np.concatenate(x), *trees) if trees[1:] else trees[0]
 
 
 def _join_figures(parts: Sequence[tuple[Mapping[str, Any], int]]) -> Episodes:

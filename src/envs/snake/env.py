@@ -9,8 +9,8 @@ from envs.batch import Actions, Choice, Entities, Ints, leading
 from envs.compiled import CompiledEnv, Games, Sheet
 from envs.errors import require_among, require_positive, require_within
 from envs.picture import GREEN, RED, WHITE, Canvas, faded
-from envs.snake import rules, views
-from envs.vector import Picture
+from envs.snake import rules, scripts, views
+from envs.vector import ALL, Picture
 
 
 class Snake(CompiledEnv):
@@ -43,6 +43,8 @@ class Snake(CompiledEnv):
         super().__init__(num_envs, spaces[observation], fields=rules.FIELDS, arrays=arrays)
         self.boards = rules.Boards(grid_size, walls, **self.arrays)
         self.egocentric, self.food_value = observation == "entities", food_value
+        has_cycle = not walls or grid_size % 2 == 0
+        self.baselines = ("greedy", "hamiltonian") if has_cycle else ("greedy",)
 
     def begin(self, envs: Ints) -> None:
         rules.begin(self.boards, self.games, envs)
@@ -73,6 +75,14 @@ class Snake(CompiledEnv):
 
     def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:  # noqa: ARG002
         return dict.fromkeys(self.spaces.actions, Choice(leading(len(envs))))
+
+    def scripted(self, name: str, envs: slice = ALL) -> Actions:
+        indices = self._indices[envs]
+        headings = np.empty_like(indices)
+        getattr(scripts, name)(self.boards, self.games, indices, headings)
+        if self.egocentric:
+            return {"turn": (headings - self.games["heading"][envs] + 1) % 4 % 3}
+        return {"move": headings}
 
     def training_reward(self, games: Games) -> NDArray[np.float64]:
         if self.food_value is None:

@@ -8,9 +8,10 @@ Checking the result afterwards catches what Hydra's own typing lets through, suc
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +32,7 @@ from envs.settings import build
 from experiments.config import recipes
 from experiments.config.overrides import changed, flatten, for_hydra, named_values
 from experiments.config.schema import TrainConfig
-from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint, run_around
+from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint, is_path, run_around
 
 if TYPE_CHECKING:
     from envs.factory import Source
@@ -39,11 +40,13 @@ if TYPE_CHECKING:
 
 PACKAGE, PRIMARY = "experiments.conf", "config"
 _ORIGIN = "_origin"  # where a config keeps its overrides, and what they gave
+Edit = Callable[[dict[str, Any]], None]  # changes composed data as a user changed a config by hand
 _RESUMABLE = (
     *("resume", "total_timesteps", "max_train_time", "eval", "checkpoint", "env.validate"),
     *("cuda", "device", "threads", "fused_kernels", "cuda_graphs", "cuda_empty_cache"),
     *("torch_deterministic", "optim.micro_bs", "rollout.groups"),
-    *("rollout.processes", "env.timeout"),
+    *("rollout.processes", "env.timeout", "clone.epochs"),
+    *("profile", "profile_memory", "log_level", "quiet"),
 )
 
 
@@ -64,20 +67,21 @@ def load_config(
     """
     if isinstance(source, str | os.PathLike):
         return check(changed(read_config(Path(source)), overrides), overrides)
-    config = _composed([*source, *overrides], None)
+    config = _composed([*source, *overrides])
     vars(config)[_ORIGIN] = [*source, *overrides], asdict(config)
     return config
 
 
 def with_env(config: TrainConfig, env: "Source") -> TrainConfig:
     """A config for an env that is given from Python. It keeps what was named or changed by hand."""
+    require(callable(env), f"env must be a class or function that builds envs, not {env!r:.100}")
     data, name = asdict(config), name_of(env)
     overrides, composed = vars(config).get(_ORIGIN, ([], None))
     named = named_values(for_hydra(overrides))
     is_open = composed and not named.keys() & {"resume", "config", "env.id"}
     if is_open and named.get("env", "custom") not in BUILT_IN:
-        data = asdict(_composed(overrides if "env" in named else ["env=custom", *overrides], env))
-        _carry_edits(composed, asdict(config), data)
+        overrides = overrides if "env" in named else ["env=custom", *overrides]
+        data = asdict(_composed(overrides, env, partial(_carry_edits, composed, data)))
     require(
         data["env"]["id"] in (None, name),
         f"the config names the env {data['env']['id']}, but fit was given another: use env=custom",
@@ -94,13 +98,15 @@ def _carry_edits(before: Any, after: Any, target: dict[str, Any]) -> None:
             target[key] = value
 
 
-def _composed(overrides: Sequence[str], env: "Source | None") -> TrainConfig:
+def _composed(
+    overrides: Sequence[str], env: "Source | None" = None, edit: Edit | None = None
+) -> TrainConfig:
     arguments = for_hydra(overrides)
     running = GlobalHydra.instance().hydra  # the caller may be a Hydra app
     GlobalHydra.instance().clear()
     try:
         with initialize_config_module(PACKAGE, version_base="1.3"):
-            return from_hydra(compose(PRIMARY, arguments), arguments, env)
+            return from_hydra(compose(PRIMARY, arguments), arguments, env, edit)
     except HydraException as error:
         raise explained(error) from None
     finally:
@@ -116,10 +122,13 @@ def explained(error: HydraException | OmegaConfBaseException) -> ConfigError:
 
 
 def from_hydra(
-    composed: DictConfig, overrides: Sequence[str], env: "Source | None" = None
+    composed: DictConfig,
+    overrides: Sequence[str],
+    env: "Source | None" = None,
+    edit: Edit | None = None,
 ) -> TrainConfig:
     """The config that Hydra composed, with its recipe, or a saved one that it names."""
-    data = _plain(composed)
+    data = _plain(composed, edit)
     source = data.pop("config", None)
     if data.get("resume"):
         require(not source, "config= contradicts resume=, which has the run's own config")
@@ -133,19 +142,30 @@ def from_hydra(
     kind = "custom" if net.get("kind") == "auto" and net.get("_target_") else net.get("kind")
     if kind == "auto" and data.get("init_from"):
         kind = (_saved_nets(data)["net"] or {}).get("kind")
+
+    def with_recipe(name: str) -> Any:
+        return _plain(compose(PRIMARY, [*overrides, f"recipe={name}"]), edit)
+
+    is_open, own = data.pop("recipe", None), recipes.tuned(section)
+    if is_open and own and section.kind != "built_in":  # its wrappers hold for any network
+        section.wrappers = with_recipe(next(iter(own.values())))["env"]["wrappers"]
     recipe, kind = recipes.choose(section, kind, lambda: _spaces(section, env, "env"))
-    if data.pop("recipe", None):
-        data = _plain(compose(PRIMARY, [*overrides, f"recipe={recipe}"]))
+    if is_open:
+        data = with_recipe(recipe)
+        data["env"]["wrappers"] = section.wrappers
     if isinstance(data.get("net"), dict):
         data["net"]["kind"] = kind
     return check(data, overrides, env)
 
 
-def _plain(composed: DictConfig) -> Any:
+def _plain(composed: DictConfig, edit: Edit | None) -> Any:
     try:
-        return OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+        data: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise explained(error) from None
+    if edit:
+        edit(data)
+    return data
 
 
 def _spaces(config: EnvConfig, source: "Source | None", path: str) -> "Spaces | None":
@@ -195,9 +215,10 @@ def check(
             _spaces(env, source if env.id is None else None, path)
         if env and env.kind == "built_in":
             env.kwargs = default_kwargs(str(env.id)) | env.kwargs
-    for name in ("resume", "init_from"):  # Hydra may change the working folder
-        if folder := getattr(config, name):
-            setattr(config, name, str(Path(folder).expanduser().absolute()))
+    paths = (config, "resume"), (config, "init_from"), (config.clone, "capture")
+    for owner, name in (*paths, (config.eval, "opponent")):  # the working folder may change
+        if (found := getattr(owner, name, None)) and (name != "opponent" or is_path(found)):
+            setattr(owner, name, str(Path(found).expanduser().absolute()))
     return config
 
 
@@ -209,8 +230,11 @@ def _fill_in(data: dict[str, Any], named: Mapping[str, Any]) -> None:
     if isinstance(vf_net := data.get("vf_net"), dict) and isinstance(data.get("net"), dict):
         kind = data["net"].get("kind", "roguenet")
         vf_net.setdefault("kind", "custom" if vf_net.get("_target_") else kind)
-    if data.get("learner") and "algo" not in named:
-        data["algo"] = "custom"
+    for section, algo in (("learner", "custom"), ("clone", "clone")):
+        if data.get(section) and "algo" not in named:
+            data["algo"] = algo
+    if data.get("algo") == "clone" and "vf_net" not in str(list(named)):
+        data["vf_net"] = None
 
 
 def read_config(path: Path) -> dict[str, Any]:

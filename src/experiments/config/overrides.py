@@ -13,7 +13,20 @@ from envs.registry import BUILT_IN
 
 SECTIONS = ("env", "net", "optim", "ppo", "rollout", "eval")
 _GROUPS = (*SECTIONS, "recipe", "sweep")
-_PATHS = ("data_dir", "resume", "init_from", "config", "checkpoint", "source", "out", "video")
+_PATHS = (
+    "data_dir",
+    "resume",
+    "init_from",
+    "config",
+    "checkpoint",
+    "source",
+    "out",
+    "video",
+    "capture",
+    "opponent",
+    "clone.capture",
+    "eval.opponent",
+)
 
 
 def for_hydra(arguments: Iterable[str]) -> list[str]:

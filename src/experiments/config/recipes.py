@@ -11,8 +11,6 @@ from envs.config import EnvConfig
 if TYPE_CHECKING:
     from envs.spaces import Spaces
 
-_GENERIC = "generic"
-
 
 def suited_kind(spaces: "Spaces") -> str:
     """The encoder for what an env shows."""
@@ -21,13 +19,17 @@ def suited_kind(spaces: "Spaces") -> str:
     return "mlp" if spaces.global_features and not spaces.entities else "roguenet"
 
 
-def choose(env: EnvConfig, kind: object, spaces: Callable[[], "Spaces | None"]) -> tuple[str, str]:
-    """A recipe and a kind of network, given the user's kind or `auto`. Hydra must be running."""
+def tuned(env: EnvConfig) -> dict[str, str]:
+    """An env's own recipes by kind of network, the default first. Hydra must be running."""
     options = GlobalHydra.instance().config_loader().get_group_options(f"recipe/{env.name}")
-    tuned = [x for x in KINDS if f"ppo-{x}" in options]
-    if kind == "auto" and tuned and not (env.kwargs or env.wrappers):
-        kind = tuned[0]
+    return {kind: f"{env.name}/ppo-{kind}" for kind in KINDS if f"ppo-{kind}" in options}
+
+
+def choose(env: EnvConfig, kind: object, spaces: Callable[[], "Spaces | None"]) -> tuple[str, str]:
+    """A recipe and a kind of network, given the user's kind or `auto`."""
+    own = tuned(env)
+    if kind == "auto" and own and not (env.kwargs or env.wrappers):
+        kind = next(iter(own))
     elif kind == "auto":
         kind = suited_kind(found) if (found := spaces()) else KINDS[0]
-    folder = env.name if kind in tuned else _GENERIC
-    return (f"{folder}/ppo-{kind}" if kind in KINDS else "none"), str(kind)
+    return own.get(str(kind), f"generic/ppo-{kind}" if kind in KINDS else "none"), str(kind)

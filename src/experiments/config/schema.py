@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from agents.config import OptimConfig, RolloutConfig
+from agents.clone.config import CloneConfig
+from agents.config import OptimConfig, RolloutConfig, SelfPlayConfig
 from agents.nets.config import NetConfig
 from agents.ppo.config import PPOConfig
 from envs.config import EnvConfig
@@ -14,12 +15,22 @@ from envs.settings import Auto
 VERSION = 1
 
 
+def _check_capture(config: "EvalConfig | TrainConfig") -> None:
+    require_positive(capture_samples=config.capture_samples)
+    require_positive(capture_samples_subsample=config.capture_samples_subsample)
+
+
+def _unused_capture_keys(config: "EvalConfig | TrainConfig") -> dict[str, str]:
+    keys = () if config.capture_samples else ("capture_logits", "capture_samples_subsample")
+    return dict.fromkeys(keys, "capture_samples is not set")
+
+
 @dataclass(kw_only=True)
 class EvalConfig:
     """Scores on fresh episodes, now and then and at the end. They never change training."""
 
     episodes: int = 100  # whole ones, each time
-    steps: int = 100_000  # cuts an episode short, which is reported
+    steps: int | Auto = "auto"  # cuts an episode short, which is reported; see docs/runs.md
     interval: int | None = 500_000  # frames between evaluations; null for the final one alone
     run_on_first_step: bool = False  # also score the untrained policy
     greedy: bool = True  # take the likeliest action rather than a draw
@@ -28,12 +39,24 @@ class EvalConfig:
     env: EnvConfig | None = None  # changes to the training env, such as a larger board
     final_video: bool = True  # save the final evaluation's first episode as final.gif
     capture_videos: bool = False  # save that of each other evaluation under videos/
+    render: bool = False  # watch the first episode of each evaluation in the terminal
+    opponent: str | None = None  # in the other seats: a checkpoint, a baseline's name or random
+    opponent_only: bool = False  # the opponent takes every seat, so the scores are its own
+    capture_samples: int | None = None  # frames of each evaluation to record under captures/eval
+    capture_logits: bool = False  # also record the policy's whole distributions
+    capture_samples_subsample: int = 1  # record one frame in this many, at random
 
     def __post_init__(self) -> None:
         require_within(1, 10_000_000, episodes=self.episodes)
         require_within(1, 1 << 20, num_envs=self.num_envs)
         require_within(1, min(self.num_envs or 1024, self.episodes), processes=self.processes)
-        require_positive(steps=self.steps, interval=self.interval)
+        require_positive(steps=None if self.steps == "auto" else self.steps, interval=self.interval)
+        require(self.opponent or not self.opponent_only, "opponent_only needs an opponent")
+        _check_capture(self)
+
+    def unused(self) -> dict[str, str]:
+        """The keys that have no effect with these settings, and why."""
+        return {"env.validate": "only training frames are checked"} | _unused_capture_keys(self)
 
 
 @dataclass(kw_only=True)
@@ -62,12 +85,20 @@ class TrainConfig:
     version: int = VERSION  # of this format
     name: str = "run"  # part of the run folder's name
     seed: int = 1  # decides weights, envs and draws
-    algo: str = "ppo"  # the learner; custom goes with `learner`
+    algo: str = "ppo"  # or clone, or custom with `learner`
     total_timesteps: int = 1_000_000  # frames, rounded down to whole rollouts
     max_train_time: float | None = None  # seconds without evaluation; schedules follow it too
     data_dir: str = "."  # run folders go under its outputs/
     resume: str | None = None  # a run folder to go on with
     init_from: str | None = None  # a run or checkpoint folder whose weights to start from
+
+    capture_samples: int | None = None  # training frames to record under captures/train
+    capture_logits: bool = False  # also record the policy's whole distributions
+    capture_samples_subsample: int = 1  # record one frame in this many, at random
+    profile: bool = False  # write a PyTorch trace of updates 3 to 5 under profile/
+    profile_memory: bool = False  # also trace each allocation
+    log_level: str = "warning"  # or error, info for checkpoints and evaluations, or debug
+    quiet: bool = False  # show no banner, progress or summary
 
     cuda: bool = True  # whether device=auto may take a GPU
     device: str = "auto"  # or demand cpu, cuda, cuda:1 or mps
@@ -83,6 +114,8 @@ class TrainConfig:
     vf_net: NetConfig | None = None  # a separate network for the value
     optim: OptimConfig = field(default_factory=OptimConfig)
     ppo: PPOConfig = field(default_factory=PPOConfig)
+    self_play: SelfPlayConfig = field(default_factory=SelfPlayConfig)
+    clone: CloneConfig | None = None  # for algo=clone
     learner: LearnerConfig | None = None  # your own algorithm
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
     eval: EvalConfig | None = field(default_factory=EvalConfig)
@@ -92,7 +125,13 @@ class TrainConfig:
         require(self.version == VERSION, f"version must be {VERSION}, not {self.version}")
         require(self.name.isprintable(), f"name must be printable text, not {self.name!r}")
         require_within(0, 2**63 - 1, seed=self.seed)
-        require_among(("ppo", "custom"), algo=self.algo)
+        require_among(("ppo", "clone", "custom"), algo=self.algo)
+        require_among(("error", "warning", "info", "debug"), log_level=self.log_level)
+        require(
+            (self.algo == "clone") == bool(self.clone),
+            "algo=clone goes together with clone.capture",
+        )
+        _check_capture(self)
         require(
             (self.algo == "custom") == bool(self.learner),
             "algo=custom goes together with learner._target_, which names the learner's class",
@@ -108,6 +147,10 @@ class TrainConfig:
             self.cuda or not self.device.startswith("cuda"),
             f"cuda=false contradicts device={self.device}: drop one of them",
         )
+        if not self.clone:
+            self._check_sizes()
+
+    def _check_sizes(self) -> None:
         frames = self.rollout.frames
         size = f"a rollout of rollout.num_envs x rollout.steps = {frames:,} frames"
         require(self.optim.bs <= frames, f"optim.bs={self.optim.bs} exceeds {size}: lower optim.bs")
@@ -123,8 +166,14 @@ class TrainConfig:
     def unused(self) -> dict[str, str]:
         """The keys that have no effect with these settings, and why."""
         keys = dict.fromkeys(("vf_net.d_qk", "vf_net.action_std"), "it has no action heads")
-        keys["eval.env.validate"] = "only training frames are checked"
-        for name in ("net", "vf_net", "optim", "ppo"):
+        keys |= _unused_capture_keys(self)
+        if not self.profile:
+            keys["profile_memory"] = "profile is false"
+        if self.clone:
+            own = ("ppo", "rollout", "self_play", "vf_net", "capture_samples", "env.validate")
+            keys |= dict.fromkeys(own, "cloning plays no env while it learns")
+            keys |= dict.fromkeys(("total_timesteps", "optim.update_epochs"), "clone.epochs counts")
+        for name in ("net", "vf_net", "optim", "ppo", "eval"):
             if section := getattr(self, name):
                 keys |= {f"{name}.{key}": why for key, why in section.unused().items()}
         if not self.cuda or self.device in ("cpu", "mps"):

@@ -35,7 +35,7 @@ _OLD_DEFAULTS: dict[int, dict[str, Any]] = {
     },
     2: {"total_timesteps": 25_000},
 }
-_CAPTURES = ("capture_samples", "capture_logits", "capture_samples_subsample")
+_CAPTURES = ("capture_samples", "capture_logits", "capture_samples_subsample")  # theirs name files
 _NOT_CARRIED = (
     *("track", "wandb_project_name", "wandb_entity", "trial", "rollout.processes", *_CAPTURES),
     *[f"eval.{key}" for key in ("processes", "opponent", "opponent_only", *_CAPTURES)],

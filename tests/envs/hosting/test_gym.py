@@ -142,6 +142,7 @@ ON_OFF = np.int8([0, 1])
         (MultiBinary(2), np.array([1, 0, 0, 1], bool), [0, 1]),
         (Dict(a=Discrete(2), b=Box(1, 1, ())), {"a": ON_OFF, "b": None}, {"a": 1, "b": 1}),
         (Tuple([Discrete(1), Discrete(2)]), (None, ON_OFF), (0, 1)),
+        (Tuple([Discrete(2), Discrete(2)]), [False, True, True, False], (1, 0)),
         (Tuple([Discrete(2), Discrete(2)]), np.int8([1, 0, 0, 1]), (0, 1)),
     ],
 )
@@ -213,6 +214,18 @@ def test_a_registered_vector_env_is_used_only_when_asked_for():
         hosted(None, 4, 2, vectorized=True, **config)
 
 
+def test_an_env_that_samples_a_space_of_its_class_has_its_own_stream():
+    class Dice(Counter):
+        def step(self, action):
+            return self.observation_space.sample(), *super().step(action)[1:]
+
+    env, other = hosted(Dice, 3), hosted(Dice, 3)
+    play(env, 4)
+    assert not other.restore(env.snapshot()).any()
+    assert len(np.unique(play(env, 1)[0].obs.global_features)) == 3
+    assert play(other, 1, slice(2, 3))[0].obs.global_features == env.observe().global_features[2]
+
+
 def test_kwargs_and_wrappers_reach_the_env():
     stack = {"_target_": "gymnasium.wrappers.FrameStackObservation", "stack_size": 3}
     config = {"kind": "gymnasium", "id": "CartPole-v1", "kwargs": {"max_episode_steps": 2}}
@@ -228,6 +241,7 @@ def test_kwargs_and_wrappers_reach_the_env():
         ({"id": "nowhere:CartPole-v1"}, "No module named 'nowhere'"),
         ({"id": "CartPole-v1", "kwargs": {"gravit": 1}}, "env.kwargs: .*'gravit'"),
         ({"id": "CartPole-v1", "wrappers": ["gymnasium.wrappers.TimeLimit"]}, "steps must be set"),
+        ({"id": "Acrobot-v1", "wrappers": ["gymnasium.wrappers.NormalizeReward"]}, "scale_returns"),
         ({"id": "Acrobot-v1", "vectorized": True}, "vector entry point"),
     ],
 )

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+import torch
 
 import envs
 from envs.errors import ConfigError, EnvError
@@ -170,7 +171,9 @@ def test_global_generators_give_each_env_its_own_stream():
         return np.array([step.reward for step in play(hosted(Yard, 4, seed=seed), 9, envs)])
 
     np.random.seed(5)
+    before = random.getstate(), torch.get_rng_state().tolist()
     first = rewards(0)
+    assert (random.getstate(), torch.get_rng_state().tolist()) == before
     assert np.random.rand() == np.random.RandomState(5).rand()
     random.seed(1)
     np.testing.assert_equal(rewards(0, slice(2, 3))[:, 0], first[:, 2])

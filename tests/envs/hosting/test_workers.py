@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import time
 from contextlib import closing
@@ -5,6 +6,7 @@ from contextlib import closing
 import numpy as np
 import psutil
 import pytest
+import torch
 
 from envs.config import EnvConfig
 from envs.errors import ConfigError, EnvError
@@ -96,3 +98,34 @@ def test_workers_are_chosen_only_for_an_env_that_would_keep_them_busy(monkeypatc
 
     assert [chosen(1e-5, 16, 8), chosen(4e-4, 16, 8), chosen(2e-3, 16, 8)] == [1, 3, 8]
     assert [chosen(1, 1, 8), chosen(1, 16, 1)] == [1, 1]
+
+
+def test_an_env_may_use_torch_after_the_trainer_has():
+    class Thinker(Counter):
+        def step(self, action):
+            assert torch.ones(1 << 20).sum() > 0
+            return super().step(action)
+
+    torch.set_num_threads(2)
+    try:
+        play(hosted(Thinker), 1)
+        with closing(hosted(Thinker, 2, 2, timeout=20.0)) as env:
+            assert play(env, 1)[0].reward.tolist() == [1, 1]
+    finally:
+        torch.set_num_threads(1)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_envs_own_processes_neither_hide_its_death_nor_outlive_it():
+    class Simulated(Faulty):
+        def reset(self, **keywords):
+            multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,)).start()
+            return super().reset(**keywords)
+
+    with closing(hosted(Simulated, 2, 2, kwargs={"fault": "exits"})) as env:
+        play(env, 24)
+        simulators = [x for w in env._workers for x in psutil.Process(w.pid).children()]
+        with pytest.raises(EnvError, match="exit code 3"):
+            play(env, 1)
+    alive = psutil.wait_procs(simulators, timeout=1)[1]
+    assert len(simulators) == 6 and all(x.status() == psutil.STATUS_ZOMBIE for x in alive)

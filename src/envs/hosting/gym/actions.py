@@ -124,8 +124,8 @@ class Decisions:
     def _mask(self, given: Any) -> Bools:
         if not self._is_nested:
             return self._pieces[0].mask(given)
-        if isinstance(given, np.ndarray) and given.shape == (self._stops[-1],):
-            return given != 0  # type: ignore[no-any-return]
+        if not isinstance(given, dict) and len(given) == self._stops[-1] and np.isscalar(given[0]):
+            return np.array(given, np.bool_)
         masks = []
         for piece in self._pieces:
             own = given

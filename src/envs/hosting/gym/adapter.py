@@ -11,24 +11,36 @@ import numpy as np
 
 from envs.batch import Actions, Batch
 from envs.errors import EnvError
-from envs.hosting.adapter import Adapter, Guest, Move, Outcome
+from envs.hosting.adapter import Adapter, Guest, Interpreter, Move, Outcome
 from envs.hosting.gym.actions import Decisions
 from envs.hosting.gym.observations import Observations
+from envs.hosting.gym.saving import as_data
 from envs.spaces import Spaces
 from envs.vector import Picture, set_attributes
 
 Seen = tuple[Any, Any]  # an observation, and its mask or None
+SPACES = ("action_space", "observation_space")
 
 
-class Translator:
+class Translator(Interpreter):
     """Between a pair of Gymnasium's spaces and ours."""
 
     def __init__(self, observation_space: Any, action_space: Any) -> None:
         self.observations, self.decisions = Observations(observation_space), Decisions(action_space)
-        self.spaces = Spaces(**self.observations.fields(), actions=self.decisions.actions)
+        origin = {"gymnasium": [as_data(observation_space), as_data(action_space)]}
+        fields = self.observations.fields()
+        self.spaces = Spaces(**fields, actions=self.decisions.actions, origin=origin)
+
+    def read(self, observation: Any, mask: Any = None) -> Seen:
+        return observation, mask
+
+    def moves(self, actions: Actions, shown: Sequence[Seen]) -> Sequence[Move]:  # noqa: ARG002
+        return self.decisions.moves(actions)
+
+    def action(self, shown: Seen, move: Move) -> Any:  # noqa: ARG002
+        return self.decisions.action(move)
 
     def batch(self, shown: Sequence[Seen]) -> Batch:
-        """See `Adapter`."""
         (values, masks), read = zip(*shown, strict=True), self.observations
         try:
             return Batch(
@@ -49,6 +61,12 @@ def figures_in(info: Mapping[str, Any]) -> dict[str, float]:
 def small_seed(key: int) -> int:
     """Some envs hand their seed to libraries that take only 31 bits."""
     return key >> 33
+
+
+def seed_spaces(env: Any, seed: int) -> None:
+    """For an env that draws from its own spaces, as for a random opponent."""
+    for offset, name in enumerate(SPACES, 1):  # apart from `np_random`, which gets the seed itself
+        getattr(env.unwrapped, name).seed(seed + (offset << 31))
 
 
 def picture_of(env: Any) -> Any:
@@ -77,12 +95,11 @@ def set_wrapped_attributes(env: Any, settings: Mapping[str, Any]) -> None:
         set_attributes(owner, {name: value})
 
 
-class GymAdapter(Adapter):
+class GymAdapter(Translator, Adapter):
     """For `gymnasium.Env`."""
 
     def __init__(self, guest: Guest) -> None:
-        self._translator = Translator(guest.observation_space, guest.action_space)
-        self.spaces, self._action = self._translator.spaces, self._translator.decisions.action
+        super().__init__(guest.observation_space, guest.action_space)
         self._has_method = guest.has_wrapper_attr("action_masks")
         # Gymnasium's own envs and wrappers draw only from `np_random`, and many are so quick that
         # lending the generators would take half as long as their step.
@@ -92,13 +109,15 @@ class GymAdapter(Adapter):
         )
 
     def begin(self, guest: Guest, key: int) -> Seen:
+        if self.uses_global_generators:
+            seed_spaces(guest, small_seed(key))
         result = guest.reset(seed=small_seed(key))
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise EnvError(f"reset must return an observation and an info, not {result!r:.100}")
         return result[0], self._mask(guest, result[1])
 
     def advance(self, guest: Guest, shown: Seen, move: Move) -> Outcome:  # noqa: ARG002
-        result = guest.step(self._action(move))
+        result = guest.step(self.decisions.action(move))
         try:
             obs, reward, terminated, truncated, info = result
             reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
@@ -108,12 +127,6 @@ class GymAdapter(Adapter):
         if terminated or truncated:
             return (obs, None), reward, bool(terminated), bool(truncated), figures_in(info)
         return (obs, self._mask(guest, info)), reward, False, False, None
-
-    def batch(self, shown: Sequence[Seen]) -> Batch:
-        return self._translator.batch(shown)
-
-    def moves(self, actions: Actions, shown: Sequence[Seen]) -> Sequence[Move]:  # noqa: ARG002
-        return self._translator.decisions.moves(actions)
 
     def render(self, guest: Guest) -> Picture | None:
         return picture_of(guest)  # type: ignore[no-any-return]

@@ -2,6 +2,8 @@
 
 import random
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -9,7 +11,13 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from envs.classes import find_class
 from envs.errors import ConfigError, require
+from envs.hosting.gym.adapter import SPACES, layers, seed_spaces
 from envs.settings import loose_keywords
+
+_OURS_INSTEAD = {
+    "NormalizeObservation": "every built-in network standardises its inputs",
+    "NormalizeReward": "ppo.scale_returns=true does the same",
+}
 
 
 def wrapper_classes(wrappers: Sequence[Any], path: str) -> list[tuple[Any, dict[str, Any]]]:
@@ -33,8 +41,17 @@ def wrapped(env: Any, wrappers: Sequence[Any], path: str) -> Any:
         wraps, given = kinds[issubclass(cls, VectorWrapper)], kinds[isinstance(env, VectorEnv)]
         require(wraps == given, f"{path}.wrappers: {cls.__name__} wraps {wraps}, not {given}")
         env = cls(env, **keywords)
-    for space in (env.unwrapped.action_space, env.unwrapped.observation_space):
-        space.seed(random.getrandbits(31))
+    for layer in layers(env):
+        for base in type(layer).__mro__:
+            if base.__module__.startswith("gymnasium.") and base.__name__ in _OURS_INSTEAD:
+                raise ConfigError(
+                    f"{base.__name__} keeps statistics that evaluation and checkpoints would lack, "
+                    f"so scores would be wrong. Leave it out: {_OURS_INSTEAD[base.__name__]}"
+                )
+    for name in SPACES:  # a class may share one among all its envs
+        with suppress(AttributeError):
+            setattr(env.unwrapped, name, deepcopy(getattr(env.unwrapped, name)))
+    seed_spaces(env, random.getrandbits(31))
     return env
 
 

@@ -1,0 +1,85 @@
+"""A trained policy that takes and gives what its env does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from agents.compute import Compute
+from agents.nets.actor_critic import ActorCritic
+from agents.policy import NetworkPolicy
+from envs.batch import Batch
+from envs.errors import EnvError
+from envs.hosting.adapter import Interpreter
+from envs.hosting.entity_gym import EntityGymAdapter
+from envs.hosting.own import OwnAdapter
+from envs.single import Observation
+from envs.streams import Keys
+from envs.validation import check_features, check_options
+
+
+class Agent(NetworkPolicy):
+    """What `load_policy` returns."""
+
+    def __init__(self, network: ActorCritic, compute: Compute) -> None:
+        super().__init__(network, compute)
+        self._interpreters: dict[type, Interpreter] = {}
+
+    def act(
+        self,
+        observation: Any,
+        keys: Keys | None = None,
+        *,
+        mask: Any = None,
+        rng: np.random.Generator | None = None,
+    ) -> Any:
+        """The action for an observation: the likeliest, or with `rng` a draw.
+
+        Args:
+            observation: ours, Gymnasium's or entity-gym's. A `Batch` gives an array per action.
+            keys: for a `Batch`, one per frame to draw with.
+            mask: a Gymnasium env's `action_mask`.
+        """
+        if isinstance(observation, Batch):
+            return super().act(observation, _keys(rng, observation.size) if rng else keys)
+        return self.act_many([observation], masks=[mask], rng=rng)[0]
+
+    def act_many(
+        self,
+        observations: Sequence[Any],
+        *,
+        masks: Sequence[Any] | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> list[Any]:
+        """`act` for each of some observations, in one pass."""
+        if not len(observations):
+            return []
+        kind = type(observations[0])
+        if kind not in self._interpreters:
+            self._interpreters[kind] = self._interpreter(kind)
+        own, masks = (
+            self._interpreters[kind],
+            [None] * len(observations) if masks is None else masks,
+        )
+        shown = [own.read(*pair) for pair in zip(observations, masks, strict=True)]
+        batch, where = own.batch(shown), "observation {}".format
+        check_features(self.spaces, batch, where)
+        check_options(batch, where)
+        actions = self.decide(batch, _keys(rng, batch.size) if rng else None)
+        return list(map(own.action, shown, own.moves(actions, shown)))
+
+    def _interpreter(self, kind: type) -> Interpreter:
+        if issubclass(kind, Observation):
+            return OwnAdapter(self.spaces, validate=True)
+        if any(base.__module__.startswith("entity_gym.") for base in kind.__mro__):
+            return EntityGymAdapter(self.spaces, validate=True)
+        if saved := (self.spaces.origin or {}).get("gymnasium"):
+            from envs.hosting.gym.adapter import Translator
+            from envs.hosting.gym.saving import from_data
+
+            return Translator(*map(from_data, saved))
+        raise EnvError(f"this policy takes an envs.Observation, not a {kind.__name__}")
+
+
+def _keys(rng: np.random.Generator, count: int) -> Keys:
+    return rng.integers(1 << 64, size=count, dtype=np.uint64)

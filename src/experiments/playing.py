@@ -1,0 +1,102 @@
+"""What the commands that play a saved policy or a baseline share."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from envs.config import EnvConfig
+from envs.errors import require
+from envs.settings import Auto, build
+from experiments.config.schema import EvalConfig, TrainConfig
+from experiments.folder import find_checkpoint, is_path
+
+if TYPE_CHECKING:
+    from experiments.evaluation import Evaluator, Job
+    from experiments.screen import Screen
+
+USAGE = """\
+checkpoint  a run folder, for its latest checkpoint, or a checkpoint folder
+baseline    instead of a checkpoint: random, or one of the env's scripts, such as greedy
+opponent    for the other seats: a checkpoint, a baseline's name or random
+env         the env for a baseline, or changes to the checkpoint's, as in env.kwargs.grid_size=30
+steps       cuts an episode short (auto, as in training)
+greedy      take the likeliest action (true) or a draw (false)
+seed        names the episodes, which are never those of a training run (1)
+device      cpu, cuda or auto (cpu)
+"""
+
+
+@dataclass(kw_only=True)
+class Playing:
+    """Who plays what."""
+
+    checkpoint: str | None = None
+    baseline: str | None = None
+    opponent: str | None = None
+    env: dict[str, Any] = field(default_factory=dict)
+    steps: int | Auto = EvalConfig.steps
+    greedy: bool = EvalConfig.greedy
+    seed: int = 1
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        require(
+            bool(self.checkpoint) != bool(self.baseline), "name one of checkpoint= and baseline="
+        )
+        require(self.checkpoint or self.env.get("id"), "a baseline needs an env, as in env=snake")
+        require(
+            not (self.baseline and is_path(self.baseline)),
+            "baseline= takes a name: use checkpoint=",
+        )
+        if self.checkpoint:
+            find_checkpoint(self.checkpoint)
+
+    @contextmanager
+    def evaluator(self, screen: "Screen | None" = None, **settings: Any) -> Iterator["Evaluator"]:
+        """One that works on all cores. `settings` are more fields of `EvalConfig`."""
+        own = EvalConfig(steps=self.steps, greedy=self.greedy, opponent=self.opponent, **settings)
+        config = TrainConfig(seed=self.seed, device=self.device)
+
+        # Only now, so that a mistake above does not wait for torch.
+        from agents.replicas import on_all_cores
+        from envs.factory import EnvFactory
+        from experiments import hardware
+        from experiments.checkpoint import load_policy
+        from experiments.evaluation import Evaluator
+
+        saved = self._facts().get("env") or {}
+        mend = "name it, as in env=gymnasium env.id=ID or env=custom env.id=module:Class"
+        require(saved.get("id") or self.env.get("id"), f"this checkpoint names no env: {mend}")
+        trained_on = build(EnvConfig, saved, "the checkpoint's env")
+        factory = EnvFactory(build(EnvConfig, trained_on.changed(self.env), "env"), seed=self.seed)
+        device, cores = hardware.choose_device(config.device), hardware.cores()
+        processes = factory.processes("auto", min(own.num_envs or 16, own.episodes), cores)
+        with hardware.computing(config, device, min(cores, 2, own.episodes)) as compute:
+            player = self.baseline or load_policy(str(self.checkpoint), compute)
+            evaluator = Evaluator(own, factory, player, compute, processes, screen)
+            with closing(evaluator), on_all_cores(compute, evaluator) as (together,):
+                yield together
+
+    def job(self, stream: str, video: Path | None, capture: Path | None = None) -> "Job":
+        """For that evaluator."""
+        from experiments.evaluation import Job
+
+        length = self._facts().get("progress", {}).get("usual_length")
+        return Job(self.seed, stream, video, (capture, 0) if capture else None, length)
+
+    def _facts(self) -> dict[str, Any]:
+        from experiments.checkpoint import read_facts
+
+        return read_facts(find_checkpoint(self.checkpoint)) if self.checkpoint else {}
+
+
+def out_path(name: str | None, setting: str, suffix: str | None = None) -> Path | None:
+    """A file to write, checked before any work."""
+    if name is None:
+        return None
+    path = Path(name).expanduser()
+    require(not path.is_dir(), f"{setting} must name a file, and {path} is a folder")
+    require(suffix in (None, path.suffix.lower()), f"{setting} must name a {suffix} file")
+    return path
