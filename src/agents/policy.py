@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Generic, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,8 +12,10 @@ from torch import Tensor
 
 from agents.compute import Compute
 from agents.frames import Frames
+from agents.kernels.cpu.labels import draw_rows
 from agents.nets.actor_critic import ActorCritic
 from agents.nets.config import NetConfig
+from agents.nets.quick_roguenet import QuickRogueNet, has_twin
 from agents.ragged import Array, Column, concatenate, slice_frames
 from envs.batch import Actions, Batch, Floats, Ints
 from envs.jit import array_jit
@@ -54,6 +56,8 @@ class NetworkPolicy:
 
     def __init__(self, network: ActorCritic, compute: Compute) -> None:
         self.network, self.compute = network.to(compute.device), compute
+        self._has_twin = has_twin(network, compute)
+        self._twin: QuickRogueNet | None = None
         self._choose = compute.replayed(self._choose_on_device)
 
     @property
@@ -69,11 +73,18 @@ class NetworkPolicy:
 
     def decide(self, batch: Batch, keys: Keys | None) -> Actions:
         """`act` on a batch that has been checked."""
-        return self.play(batch, keys).actions
+        if not self._has_twin:
+            return self.play(batch, keys).actions
+        records = self._play_quickly(*self.network.prepare(batch), keys)
+        return concatenate([{k: x.choice for k, x in own.taken.items()} for own in records])
 
     def play(self, batch: Batch, keys: Keys | None) -> Turn:
         """Act on a batch that has been checked, and keep a record."""
         frames, loads = self.network.prepare(batch)
+        if self._has_twin:
+            records = self._play_quickly(frames, loads, keys)
+            choices = [{k: x.choice.copy() for k, x in own.taken.items()} for own in records]
+            return Turn(concatenate(choices), self.compute.upload(records), loads)
         noise = None if keys is None else self._noise(frames, keys)
         played, actions = [], []
         for piece in self.fitting((frames, noise), loads):
@@ -150,6 +161,25 @@ class NetworkPolicy:
         """A tree on the host, in pieces that each fit in memory."""
         runs = self.compute.fitting(loads)
         return [tree] if len(runs) == 1 else [slice_frames(tree, run) for run in runs]
+
+    def _play_quickly(
+        self, frames: Frames[np.ndarray], loads: np.ndarray, keys: Keys | None
+    ) -> list[Any]:
+        """The pieces of `Turn.played`, as arrays."""
+        if self._twin is None or self._twin.is_stale:
+            self._twin = QuickRogueNet(self.network)
+        records, noise = [], None if keys is None else self._noise(frames, keys)
+        for piece, own in self.fitting((frames, noise), loads):
+            (logits, value), taken = self._twin(piece), {}
+            for (name, (actors, _, allowed)), rows in zip(
+                piece.decisions.items(), logits, strict=True
+            ):
+                drawn = draw_rows(
+                    rows, allowed and allowed.values, own[name].values if own else None
+                )
+                taken[name] = Taken(actors.counts, *drawn)
+            records.append(Played(piece, taken, value))  # type: ignore[arg-type]
+        return records
 
     def _actions(self, joined: np.ndarray, frames: Frames[np.ndarray], record: Played) -> Actions:
         """Each action's part of all choices, without padding and in the env's own terms."""

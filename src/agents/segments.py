@@ -54,6 +54,11 @@ class Segments:
         rows = torch.where(self.real, self.spread(within.starts) + positions, elsewhere)
         return values.index_select(0, rows)
 
+    def order(self, keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
+        """[size] each: the rows sorted within segments by keys below `bound`, and the inverse."""
+        rows = (self.owner * bound + keys).argsort(stable=True)
+        return rows, rows.argsort()
+
     def masked(self, values: Tensor) -> Tensor:
         """[size, ...] with 0 for padding."""
         return values.where(self.real.view(-1, *[1] * (values.dim() - 1)), 0)
@@ -79,7 +84,7 @@ class Segments:
         return shifted - self.spread(self.sum(shifted.exp()).clamp(min=0.5).log())
 
     def _blank(self, values: Tensor) -> Tensor:
-        return values.new_zeros(len(self.counts) + 1, *values.shape[1:])
+        return values.new_zeros(self.counts.shape[0] + 1, *values.shape[1:])
 
 
 class _Spread(torch.autograd.Function):

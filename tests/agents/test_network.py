@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agents.compute import Compute
+from agents.config import OptimConfig
 from agents.nets.actor_critic import ActorCritic
+from agents.optimizer import Optimizer
 from agents.policy import NetworkPolicy
 from envs.batch import Batch, Choice, Entities, Places
 from envs.errors import ConfigError, EnvError
@@ -242,3 +244,29 @@ def test_selecting_frames_equals_building_them_afresh():
     frames, chosen = [random_frame(rng) for _ in range(20)], rng.random(20) < 0.5
     expected = batch_of([frame for frame, keep in zip(frames, chosen, strict=True) if keep])
     np.testing.assert_equal(batch_of(frames).select(chosen), expected)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("readout", ["tokens", "actors"])
+@pytest.mark.parametrize(
+    "relpos", [None, {"per_entity_values": True}, {"scale": 0.7, "position_features": ["y", "x"]}]
+)
+def test_the_twin_for_acting_is_the_network(layers, readout, relpos):
+    entities = {**RICH.entities, "Flag": ("y", "x")}
+    actions = {"move": RICH.actions["move"], "aim": RICH.actions["move"]}
+    spaces = Spaces(entities=entities, global_features=RICH.global_features, actions=actions)
+    relpos = relpos and {"extent": [2, 3], "position_features": ["x", "y"]} | relpos
+    config = net_config(n_layer=layers, readout=readout, relpos_encoding=relpos)
+    network, batch = scrambled(ActorCritic(spaces, config)), random_batch(0, 30)
+    aim = batch.choices["aim"]._replace(allowed=None, targets=None)
+    batch = batch._replace(choices={"move": batch.choices["move"], "aim": aim})
+    quick, plain = (NetworkPolicy(network, Compute(fused=fused)) for fused in (True, False))
+    for keys in (None, keys_for(0, "act", 30)):
+        torch.testing.assert_close(
+            quick.play(batch, keys), plain.play(batch, keys), atol=1e-4, rtol=0
+        )
+        np.testing.assert_equal(quick.act(batch, keys), plain.act(batch, keys))
+        assert quick._twin
+        Optimizer(OptimConfig(), list(network.parameters()), []).weights.mul_(
+            0.9
+        )  # which moves them

@@ -17,6 +17,7 @@ CASES = [
     ("snake", {"grid_size": 4, "observation": "rays", "food_value": None}),
     ("snake", {"grid_size": 5, "observation": "planes"}),
     ("multi_snake", {"num_snakes": 3, "max_steps": 2}),
+    ("multi_snake", {"num_snakes": 4, "num_players": 2}),
     ("minefield", {"translate": True, "width": 40.0}),
     ("minesweeper", {"orbital_cannon": True, "cooldown_period": 1, "width": 3}),
     ("pick_matching_balls", {"randomize": False, "one_hot": False, "max_balls": 4}),

@@ -71,3 +71,39 @@ def test_the_time_limit_truncates_and_keeps_the_last_frame():
     assert (step.truncated[0], step.terminated[0]) == (True, False)
     assert (step.final.global_features[0, 0], step.obs.global_features[0, 0]) == (2, 0)
     assert step.final.entities.features[0].tolist() == [0, 2, 0]
+
+
+def duel(heads, foods, **kwargs):
+    """50 matches that all start from the same board."""
+    env = MultiSnake(100, num_snakes=2, num_players=2, **kwargs)
+    env.reset(keys_for(0, "env", 100))
+    env.boards.bodies[:, :, 0], env.boards.foods[:] = heads, foods
+    return env
+
+
+@pytest.mark.parametrize(
+    ("moves", "kwargs", "reward", "lead"),
+    [
+        ((0, 1), {}, None, 0.1),  # the first eats
+        ((2, 1), {}, -1, 0),  # the first hits a wall
+        ((2, 3), {}, 0, 0),  # both do
+        ((0, 1), {"max_snake_length": 2}, 1, 1),
+        ((3, 2), {"max_snake_length": 2}, -1, -1),
+        ((0, 2), {"max_snake_length": 2}, 0, 0),
+        ((0, 1), {"max_steps": 1}, 1, 0.1),
+    ],
+)
+def test_a_duel_is_zero_sum(moves, kwargs, reward, lead):
+    step = duel([(0, 0), (9, 9)], [(0, 1), (8, 9)], **kwargs).step({"move": np.tile(moves, 50)})
+    assert (step.terminated == (reward is not None)).all() and not step.truncated.any()
+    assert step.reward[:2].tolist() == [reward or 0, -(reward or 0)]
+    assert (step.training_reward - step.reward)[:2] == pytest.approx([lead, -lead])
+
+
+def test_neither_seat_has_the_advantage_and_each_sees_itself_first():
+    env = duel([(3, 3), (5, 3)], [(0, 1), (8, 9)])
+    rows = env.observe(slice(0, 2)).entities.features.tolist()
+    assert rows[:4] == [[3, 3, 0], [5, 3, 1], [0, 1, 0], [8, 9, 1]]
+    assert rows[4:] == [[5, 3, 0], [3, 3, 1], [8, 9, 0], [0, 1, 1]]
+    first = env.step({"move": np.tile([3, 2], 50)}).reward[::2]  # both make for one cell
+    assert set(first) == {-1, 1} and abs(first.mean()) < 0.3

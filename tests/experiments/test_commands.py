@@ -6,7 +6,8 @@ import sys
 import pytest
 import yaml
 
-from support.runs import TINY, command, logged, run_command
+from experiments import fit
+from support.runs import TINY, command, logged, run_command, tiny_config
 
 
 def test_a_run_from_the_command_line_and_its_evaluation(tmp_path):
@@ -95,3 +96,33 @@ def test_ctrl_c_saves_once_and_the_run_goes_on(tmp_path):
     assert f"saved at {steps:,} frames" in errors
     assert run_command("resume=run", f"total_timesteps={steps + 64}", cwd=tmp_path).returncode == 0
     assert [line["step"] for line in logged(tmp_path / "run")] == list(range(64, steps + 65, 64))
+
+
+def test_a_policy_plays_to_a_gif_meets_a_checkpoint_and_is_exported(tmp_path):
+    duel = "env.kwargs={num_snakes:2,num_players:2}", "net.relpos_encoding=null"
+    fit(tiny_config(*duel), folder=tmp_path / "run")
+    played = run_command(
+        "checkpoint=run", "opponent=run", "out=game.gif", module="play", cwd=tmp_path
+    )
+    assert (played.stderr, "win" in played.stdout) == ("", True)
+    exported = run_command("checkpoint=run", "out=a/policy.onnx", module="export", cwd=tmp_path)
+    assert (exported.stderr, "entities.SnakeHead" in exported.stdout) == ("", True)
+    assert sorted(x.name for x in tmp_path.glob("[ag]*/**/*.*")) == ["policy.onnx"]
+    assert (tmp_path / "game.gif").read_bytes().startswith(b"GIF")
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "message"),
+    [
+        ("evaluate", "baseline=greedy", "a baseline needs an env"),
+        ("evaluate", "episodes=3", "name one of checkpoint= and baseline="),
+        ("evaluate", "baseline=greedy env=snake capture_logits=true", "needs capture="),
+        ("evaluate", "baseline=greedy env=snake capture=.", "already exists"),
+        ("play", "baseline=greedy env=snake", "needs a terminal"),
+        ("play", "baseline=greedy env=snake out=game.mp4", "must name a .gif file"),
+        ("export", "checkpoint=nowhere out=policy.onnx", "nowhere does not exist"),
+    ],
+)
+def test_the_other_commands_name_a_mistake(tmp_path, module, arguments, message):
+    result = run_command(*arguments.split(), module=module, cwd=tmp_path)
+    assert (result.returncode, message in result.stderr) == (2, True)

@@ -277,3 +277,27 @@ def test_what_needs_the_env_or_the_hardware_still_fails_before_training(
     with pytest.raises(ConfigError, match=message):
         fit(tiny_config(override), folder=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("memory", [False, True])
+def test_a_profile_traces_some_updates_and_changes_nothing(finished, tmp_path, memory):
+    fit(tiny_config("profile=true", f"profile_memory={memory}"), folder=tmp_path)
+    names = {
+        x["name"] for x in json.loads((tmp_path / "profile/trace.json").read_text())["traceEvents"]
+    }
+    assert {f"ProfilerStep#{i}" for i in (2, 3, 4)} <= names and ("[memory]" in names) == memory
+    assert saved_weights(tmp_path) == saved_weights(finished.folder)
+
+
+@pytest.mark.parametrize(
+    ("settings", "shown", "logs"),
+    [
+        ("quiet=true", False, set()),
+        ("log_level=info", True, {"info"}),
+        ("log_level=debug", True, {"info", "debug"}),
+    ],
+)
+def test_what_a_run_says_is_a_setting(tmp_path, capsys, settings, shown, logs):
+    fit(tiny_config(settings), folder=tmp_path)
+    out, errors = capsys.readouterr()
+    assert (bool(out), {line.partition(":")[0] for line in errors.splitlines()}) == (shown, logs)

@@ -61,7 +61,7 @@ class Clone:
         self.descent = Descent(optim, network, compute, ("loss/clone",))
         sample = self._generator("measure").permutation(self._training)[: 8 * MEASURED_FRAMES]
         runs = compute.chunks(self._loads[sample])
-        self.descent.learn_scales(runs, lambda run: self._store.take(sample[run]).frames, alone)
+        self.descent.learn_scales(runs, lambda run: self._store.take(sample[run])[0], alone)
 
     def describe(self) -> dict[str, str]:
         """The sizes that it chose, for the banner."""

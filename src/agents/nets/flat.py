@@ -21,7 +21,7 @@ MAX_WEIGHTS = 1 << 28  # in one layer
 
 
 class FlatNet(Encoder):
-    """Entities fill numbered slots, so unlike RogueNet it minds their order."""
+    """Entities fill numbered slots, type by type, so it minds their order within a type."""
 
     def __init__(self, config: NetConfig, spaces: Spaces) -> None:
         super().__init__()
@@ -57,10 +57,11 @@ class FlatNet(Encoder):
 
         if not self.slots:
             return context.per_frame(encode(*seen))
-        summary = public = encode(*seen, self.slots.inputs(context, None))
+        order, places = context.tokens.order(context.frames.tokens.kinds, self.slots.kinds)
+        summary = public = encode(*seen, self.slots.inputs(context, order, None))
         if (visible := context.frames.tokens.visible) is not None:
-            public = encode(*seen, self.slots.inputs(context, visible))
-        return Encoding(self.slots.rows(context, public), summary)
+            public = encode(*seen, self.slots.inputs(context, order, visible))
+        return Encoding(self.slots.rows(context, places, public), summary)
 
     def load(self, frames: Frames[np.ndarray]) -> np.ndarray:
         if not self.slots:
@@ -102,7 +103,7 @@ class Slots(nn.Module):
         self.gain = nn.Parameter(torch.randn(self.count, config.hidden[-1]))
         self.offset = nn.Parameter(torch.zeros(self.count, config.hidden[-1]))
 
-    def inputs(self, context: Context, among: Tensor | None) -> Tensor:
+    def inputs(self, context: Context, order: Tensor, among: Tensor | None) -> Tensor:
         """[B, width]: each slot's type as one-hot and its features, or zeros."""
         (_, features, kinds, _), tokens = context.frames.tokens, context.tokens
         mean, scale = (
@@ -112,14 +113,15 @@ class Slots(nn.Module):
         rows = torch.cat(
             [kinds[:, None] == torch.arange(self.kinds, device=kinds.device), standard], 1
         )
-        rows = F.pad(rows if among is None else rows * among[:, None], (0, 0, 0, 1))
+        rows = F.pad((rows if among is None else rows * among[:, None])[order], (0, 0, 0, 1))
         slots = torch.arange(self.count, device=kinds.device)
         chosen = (tokens.starts[:, None] + slots).where(slots < tokens.counts[:, None], tokens.size)
         return rows.index_select(0, chosen.flatten()).view(-1, self.width)
 
-    def rows(self, context: Context, summary: Tensor) -> Tensor:
+    def rows(self, context: Context, places: Tensor, summary: Tensor) -> Tensor:
         """[read tokens, hidden width]. The global token, which comes last, has the last slot."""
-        slots, read = context.frames.read.values, context.read
+        read = context.read
+        slots = read.masked(context.at_read(places) - read.spread(context.tokens.starts))
         if context.spaces.has_global_action:
             slots = slots.where(slots + 1 < read.spread(context.tokens.counts), self.count - 1)
         return read.spread(summary) * F.embedding(slots, self.gain) + F.embedding(

@@ -77,7 +77,7 @@ class SelectHead(nn.Module):
         asking, actors = _pick(rows, context, decisions.actors)
         offered, targets = _pick(rows, context, decisions.targets)
         allowed = decisions.allowed.values
-        pairs = Pairs(actors, targets, len(allowed))
+        pairs = Pairs(actors, targets, allowed.shape[0])
         products = pairs.of_query(self.query(asking)) * pairs.of_key(self.key(offered))
         return Targets(
             products.sum(1) * self.key.out_features**-0.5, allowed, pairs.by_query, actors

@@ -18,7 +18,7 @@ class Queries:
     @cached_property
     def pairs(self) -> Pairs:
         """Each query with each token of its frame."""
-        size = len(self.context.frames.pairs[self.who].values)
+        size = self.context.frames.pairs[self.who].values.shape[0]
         return Pairs(self.by_frame, self.context.tokens, size)
 
     def of(self, values: Tensor) -> Tensor:

@@ -148,11 +148,8 @@ class SceneAdapter(Adapter):
 
 def pack_entities(spaces: Spaces, rows: Sequence[Sequence[Any]]) -> Entities | None:
     """From the rows of each frame and type, or None unless all are finite numbers in good shape."""
-    types = len(spaces.entities)
-    counts = np.array([[len(x) for x in frame] for frame in rows], np.int64).reshape(
-        len(rows), types
-    )
-    kinds = np.tile(np.arange(types), len(rows)).repeat(counts.ravel())
+    counts = np.array([[len(x) for x in frame] for frame in rows], np.int64)
+    kinds = (np.arange(counts.size) % max(len(spaces.entities), 1)).repeat(counts.ravel())
     features = np.zeros((len(kinds), spaces.width), np.float32)
     for kind, names in enumerate(spaces.entities.values()):
         if parts := [frame[kind] for frame in rows if len(frame[kind])]:
@@ -178,8 +175,10 @@ def _numbers(join: Any, parts: Sequence[Any], dtype: type = np.float32) -> Float
         array = join(parts)
         if array.dtype == dtype:
             return array  # type: ignore[no-any-return]
+        if array.dtype.kind != "f":
+            return array.astype(dtype) if array.dtype.kind in "biu" else None
         with np.errstate(over="ignore"):  # the infinity is reported later, by name
-            return array.astype(dtype) if array.dtype.kind in "biuf" else None
+            return array.astype(dtype)  # type: ignore[no-any-return]
     except (TypeError, ValueError):
         return None
 

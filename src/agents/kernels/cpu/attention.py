@@ -20,7 +20,7 @@ def forward(inputs: Attention, pattern: Pattern) -> tuple[Tensor, Tensor]:
     """The output, and the probability of each pair and head."""
     output = torch.empty_like(inputs.query)
     probabilities = torch.empty(pattern.pairs.by_query.size, pattern.heads)
-    launch(_forward, *_describe(inputs, pattern), pattern.allowed, output, probabilities)
+    launch(attend_rows, *_describe(inputs, pattern), pattern.allowed, output, probabilities)
     return output, probabilities
 
 
@@ -84,13 +84,14 @@ def _is_allowed(allowed: Bools | None, pair: int) -> Any:
 
 
 @unchecked_jit
-def _forward(
+def attend_rows(
     heads: Lanes, width: Lanes, first_key: Ints, bounds: Ints,
     query: Rows, key: Rows, value: Rows,
     key_table: Rows | None, value_table: Rows | None, gate: Rows | None,
     key_terms: Lookup, value_terms: Lookup, keep: Rows | None, allowed: Bools | None,
     output: Rows, probabilities: Rows,
 ) -> None:  # fmt: skip
+    """The forward pass, on addresses."""
     wide, narrow, per_head = (
         simd.zeros(heads, width),
         simd.zeros(ONE, width),

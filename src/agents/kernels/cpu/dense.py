@@ -36,7 +36,7 @@ def project_forward(inputs: Sequence[Tensor]) -> list[Tensor]:
     """Layer norm, then linear layers side by side. Takes a `Norm`, then each weight and bias."""
     weights, biases, count = inputs[3::2], inputs[4::2], inputs[0].shape[0]
     outputs = [torch.empty(count, bias.numel()) for bias in biases]
-    launch(_project_forward, *_sizes(inputs[0]), *inputs[:3], listed(weights, biases, outputs))
+    launch(project_rows, *_sizes(inputs[0]), *inputs[:3], listed(weights, biases, outputs))
     return outputs
 
 
@@ -52,7 +52,7 @@ def project_backward(*arguments: Any) -> Inputs:
 def finish_forward(inputs: Finish) -> tuple[Tensor, Tensor]:
     """The block's output, and the rows after its first addition."""
     results = torch.empty_like(inputs.x), torch.empty_like(inputs.x)
-    launch(_finish_forward, *_sizes(inputs.x), *inputs, *results)
+    launch(finish_rows, *_sizes(inputs.x), *inputs, *results)
     return results
 
 
@@ -64,16 +64,22 @@ def finish_backward(grad: Tensor, saved: Inputs, inputs: Finish) -> Inputs:
     return dx, d_mixed, *sums
 
 
+def scratch_for(width: int) -> Tensor:
+    """Spare memory enough for any of these kernels."""
+    return torch.empty(width * (9 * width + 14 * _ROWS))
+
+
 def _sizes(x: Tensor) -> tuple[Lanes, int, Tensor]:
-    """The width, the number of rows, and spare memory enough for any of these kernels."""
+    """The width, the number of rows, and spare memory."""
     count, width = x.shape
-    return simd.lanes(width), count, torch.empty(width * (9 * width + 14 * _ROWS))
+    return simd.lanes(width), count, scratch_for(width)
 
 
 @unchecked_jit
-def _project_forward(
+def project_rows(
     lanes: Lanes, count: int, scratch: Rows, x: Rows, gain: Rows, offset: Rows, layers: Ints
 ) -> None:
+    """The forward pass, on addresses."""
     width = len(lanes)
     normal, scratch = carve(scratch, _ROWS, width)
     for layer in range(layers.shape[1]):
@@ -112,11 +118,12 @@ def _project_backward(
 
 
 @unchecked_jit
-def _finish_forward(
+def finish_rows(
     lanes: Lanes, count: int, scratch: Rows,
     x: Rows, mixed: Rows, output: Rows | None, output_bias: Rows, gain: Rows, offset: Rows,
     up: Rows, up_bias: Rows, down: Rows, down_bias: Rows, y: Rows, middle: Rows,
 ) -> None:  # fmt: skip
+    """The forward pass, on addresses."""
     width, hidden, like = len(lanes), 4 * len(lanes), simd.zeros(ONE, lanes)
     up, scratch = transposed(up, hidden, width, scratch)
     down, scratch = transposed(down, width, hidden, scratch)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from agents.kernels.cpu.simd import Rows
-from envs.batch import Ints
-from envs.jit import inline_jit
+from envs.batch import Floats, Ints
+from envs.jit import inline_jit, unchecked_jit
 
 
 def launch(kernel: Callable[..., None], *arguments: Any) -> None:
@@ -32,6 +32,12 @@ def listed(*lists: Iterable[Tensor]) -> Ints:
 def entry(table: Ints, which: int, index: int) -> Rows:
     """One tensor of `listed`."""
     return table[which, index, 0], table[which, index, 1]
+
+
+@unchecked_jit
+def address_of(array: Floats) -> int:
+    """Several times quicker from Python than `array.ctypes.data`."""
+    return np.int64(array.ctypes.data)  # type: ignore[return-value]
 
 
 def zeros_like(tensors: Sequence[Tensor | None]) -> list[Any]:

@@ -36,7 +36,7 @@ def embed_forward(layers: Embedding, tokens: Tokens) -> tuple[Tensor]:
     """The embedding."""
     width = layers.bias.shape[1]
     output = torch.empty(len(tokens.kinds), width)
-    launch(_embed_forward, simd.lanes(width), _arrays(tokens), *layers, output)
+    launch(embed_rows, simd.lanes(width), _arrays(tokens), *layers, output)
     return (output,)
 
 
@@ -120,9 +120,10 @@ def _hidden(tokens: Arrays, i: int, weight: Rows, bias: Rows, like: Tile) -> Til
 
 
 @unchecked_jit
-def _embed_forward(
+def embed_rows(
     width: Lanes, tokens: Arrays, weight: Rows, bias: Rows, gain: Rows, offset: Rows, y: Rows
 ) -> None:
+    """The forward pass, on addresses."""
     like = simd.zeros(ONE, width)
     for i, kind in enumerate(tokens[1]):
         normal, _ = _standardise(_hidden(tokens, i, weight, bias, like), width)

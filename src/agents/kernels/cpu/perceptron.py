@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from agents.kernels.cpu import simd
-from agents.kernels.cpu.launch import converted, entry, listed
+from agents.kernels.cpu.launch import address_of, converted, entry, listed
 from agents.kernels.cpu.products import (
     NOTHING,
     add_rows,
@@ -99,7 +99,7 @@ def head_backward(
 
 @inline_jit
 def _rows(matrix: Floats) -> Rows:
-    return np.int64(matrix.ctypes.data), matrix.shape[1]  # type: ignore[return-value]
+    return address_of(matrix), matrix.shape[1]
 
 
 @inline_jit
