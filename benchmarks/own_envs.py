@@ -133,7 +133,7 @@ def snake_rays(python: str, seeds: list[int]) -> Iterator[Row]:
 
 def workers(_python: str, seeds: list[int]) -> Iterator[Row]:
     """Two workers against none on an env that takes 1 ms a step, and the cost of validation."""
-    os.environ["PYTHONPATH"] = str(ROOT)
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "src")])
 
     def pairs(key: str, values: tuple[Any, Any], *job: str) -> list[Any]:
         common = *job, "eval=none", "device=cpu"
