@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchmarks import own_envs
+from benchmarks import costs, own_envs
 from benchmarks.runs import (
     PEERS,
     ROOT,
@@ -96,10 +96,12 @@ def snake(python: str, seeds: list[int]) -> Iterator[Row]:
     figures: list[tuple[str, Callable[[Result], float], str]] = [
         ("foods", lambda run: run.summary["eval/foods"], ".1f"),
         ("whole process, s", lambda run: run.seconds, ".0f"),
-        ("peak memory, GB", lambda run: run.peak_bytes / 1e9, ".2f"),
+        ("peak memory, GB", lambda run: max(run.memory) / 1e9, ".2f"),
     ]
     for name, figure, form in figures:
         yield f"Snake, {name}", spread(map(figure, runs), form), format(figure(peer), form), ""
+    shares = [run.summary["checkpoint_seconds"] / run.seconds for run in runs]
+    yield "Snake, share of checkpoints", spread(shares, ".2%"), "", ""
     yield (
         "Snake, steps per food",
         spread([r.summary["eval/steps_per_food"] for r in runs], ".1f"),
@@ -153,7 +155,7 @@ def start_up(_python: str, _seeds: list[int]) -> Iterator[Row]:
 
 
 _BUILT_IN = (start_up, multi_snake, snake, task_rates, task_scores)
-BENCHMARKS = {f.__name__: f for f in (*_BUILT_IN, python_snake, *own_envs.BENCHMARKS)}
+BENCHMARKS = {f.__name__: f for f in (*_BUILT_IN, python_snake, *own_envs.BENCHMARKS, *costs.BENCHMARKS)}
 
 
 def main() -> None:

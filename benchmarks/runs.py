@@ -26,7 +26,7 @@ class Result(NamedTuple):
     """One finished process."""
 
     seconds: float  # from its start to its exit
-    peak_bytes: int  # resident, summed over it and its children, so shared pages count twice
+    memory: list[int]  # bytes resident in it and its children, so shared pages count twice
     lines: list[dict[str, float]]  # metrics.jsonl
     summary: dict[str, Any]  # summary.json
 
@@ -49,21 +49,21 @@ class Result(NamedTuple):
 def measure(command: Sequence[str], environment: Mapping[str, str] | None = None) -> Result:
     """Run a command in an empty folder."""
     with tempfile.TemporaryDirectory() as name:
-        folder, peak, started = Path(name), 0, time.perf_counter()
+        folder, memory, started = Path(name), [], time.perf_counter()
         with (folder / "log").open("w") as log:
             settings = {"cwd": folder, "env": {**os.environ, **(environment or {})}}
             process = psutil.Popen(command, stdout=log, stderr=log, **settings)
             while process.poll() is None:
                 with suppress(psutil.Error):
                     family = [process, *process.children()]
-                    peak = max(peak, sum(member.memory_info().rss for member in family))
+                    memory.append(sum(member.memory_info().rss for member in family))
                     process.wait(0.5)
         seconds = time.perf_counter() - started
         if process.returncode:
             sys.exit(f"{subprocess.list2cmdline(command)} failed:\n{(folder / 'log').read_text()}")
         lines = [json.loads(x) for path in folder.glob("metrics.jsonl") for x in path.open()]
         summaries = [json.loads(path.read_text()) for path in folder.glob("summary.json")]
-        return Result(seconds, peak, lines, summaries[0] if summaries else {})
+        return Result(seconds, memory, lines, summaries[0] if summaries else {})
 
 
 def train_command(*overrides: str) -> list[str]:

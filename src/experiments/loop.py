@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from time import perf_counter
+from time import monotonic, perf_counter
 from typing import Any
 
 from agents.learner import Learner, Metrics
@@ -24,6 +24,7 @@ class Progress:
     """The loop's own state, which checkpoints keep."""
 
     seconds: float = 0.0  # of training, without evaluation
+    checkpoint_seconds: float = 0.0
     remaining: float = 1.0  # the share of the run that was ahead, by the budget as it then was
     best_return: float | None = None
     evaluations: int = 0  # that the best was chosen from
@@ -70,6 +71,7 @@ class Loop:
             with signals.at_once():
                 self._score_the_best()
         totals = {"step": learner.steps, "train_seconds": progress.seconds}
+        totals["checkpoint_seconds"] = progress.checkpoint_seconds
         return totals | {"frames_per_second": learner.steps / progress.seconds} | progress.scores
 
     def _tell(self, metrics: Metrics) -> None:
@@ -180,9 +182,11 @@ class Loop:
 
     def save(self) -> None:
         """Write a checkpoint of this step, unless there is one."""
+        started = monotonic()
         save_checkpoint(
             self.folder.path, self.learner, self._facts(), keep=self.config.checkpoint.keep
         )
+        self.progress.checkpoint_seconds += monotonic() - started
 
     def _farewell(self) -> str:
         steps = self.learner.steps
