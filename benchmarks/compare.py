@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from benchmarks import costs, own_envs
 from benchmarks.runs import (
     PEERS,
@@ -115,6 +117,11 @@ def task_rates(python: str, seeds: list[int]) -> Iterator[Row]:
     for name, work in TASKS.items():
         pairs = same_work(python, work, seeds)
         yield rate_row(f"{name}, same work", pairs, lambda run: run.rate_after(1))
+        if "CherryPick" in name and torch.cpu.get_capabilities().get("avx512_bf16"):
+            arguments = *work.overrides(), f"total_timesteps={work.frames}", "precision=bf16"
+            runs = [ours(*arguments, f"seed={seed}") for seed in seeds]
+            pairs = [(run, peer) for run, (_, peer) in zip(runs, pairs, strict=True)]
+            yield rate_row(f"{name}, ours in bfloat16", pairs, lambda run: run.rate_after(1))
 
 
 def task_scores(_python: str, seeds: list[int]) -> Iterator[Row]:
@@ -155,7 +162,9 @@ def start_up(_python: str, _seeds: list[int]) -> Iterator[Row]:
 
 
 _BUILT_IN = (start_up, multi_snake, snake, task_rates, task_scores)
-BENCHMARKS = {f.__name__: f for f in (*_BUILT_IN, python_snake, *own_envs.BENCHMARKS, *costs.BENCHMARKS)}
+BENCHMARKS = {
+    f.__name__: f for f in (*_BUILT_IN, python_snake, *own_envs.BENCHMARKS, *costs.BENCHMARKS)
+}
 
 
 def main() -> None:

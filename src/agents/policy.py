@@ -1,6 +1,7 @@
 """Acting with a network."""
 
 import json
+import threading
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self
@@ -52,12 +53,12 @@ class Turn(NamedTuple):
 
 
 class NetworkPolicy:
-    """A `LearnedPolicy`. Threads that act at once each need their own, around one network."""
+    """A `LearnedPolicy`. With CUDA graphs, threads that act at once each need their own."""
 
     def __init__(self, network: ActorCritic, compute: Compute) -> None:
         self.network, self.compute = network.to(compute.device), compute
         self._has_twin = has_twin(network, compute)
-        self._twin: QuickRogueNet | None = None
+        self._local = threading.local()  # for each thread's twin
         self._choose = compute.replayed(self._choose_on_device)
 
     @property
@@ -166,11 +167,12 @@ class NetworkPolicy:
         self, frames: Frames[np.ndarray], loads: np.ndarray, keys: Keys | None
     ) -> list[Any]:
         """The pieces of `Turn.played`, as arrays."""
-        if self._twin is None or self._twin.is_stale:
-            self._twin = QuickRogueNet(self.network)
+        twin = getattr(self._local, "twin", None)
+        if twin is None or twin.is_stale:
+            twin = self._local.twin = QuickRogueNet(self.network)
         records, noise = [], None if keys is None else self._noise(frames, keys)
         for piece, own in self.fitting((frames, noise), loads):
-            (logits, value), taken = self._twin(piece), {}
+            (logits, value), taken = twin(piece), {}
             for (name, (actors, _, allowed)), rows in zip(
                 piece.decisions.items(), logits, strict=True
             ):

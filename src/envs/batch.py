@@ -65,11 +65,11 @@ class Batch(NamedTuple):
         """B, the number of frames."""
         return len(self.global_features)
 
-    def select(self, chosen: Bools) -> "Batch":
-        """The frames that `chosen` marks."""
+    def select(self, chosen: Bools | Ints) -> "Batch":
+        """The frames that `chosen` marks, or lists."""
 
         def rows(array: Any, counts: Ints) -> Any:
-            return None if array is None else array[np.repeat(chosen, counts)]
+            return None if array is None else array[rows_of(counts, chosen)]
 
         def group(old: Any) -> Any:
             return old and type(old)(old.counts[chosen], *[rows(x, old.counts) for x in old[1:]])
@@ -83,9 +83,18 @@ class Batch(NamedTuple):
         return Batch(group(self.entities), self.global_features[chosen], choices, images)
 
 
-def select_actions(batch: Batch, actions: Actions, chosen: Bools) -> dict[str, NDArray[Any]]:
-    """The actions of the frames that `chosen` marks."""
-    return {k: x[chosen.repeat(batch.choices[k].actors.counts)] for k, x in actions.items()}
+def rows_of(counts: Ints, chosen: Bools | Ints) -> Bools | Ints:
+    """An index of the rows of the frames that `chosen` marks, or lists."""
+    if chosen.dtype == np.bool_:
+        return chosen.repeat(counts)
+    own = counts[chosen]
+    rows: Ints = np.arange(own.sum()) + (counts.cumsum()[chosen] - own.cumsum()).repeat(own)
+    return rows
+
+
+def select_actions(batch: Batch, actions: Actions, chosen: Bools | Ints) -> dict[str, NDArray[Any]]:
+    """The actions of some frames."""
+    return {k: x[rows_of(batch.choices[k].actors.counts, chosen)] for k, x in actions.items()}
 
 
 def overlay(batch: Batch, actions: Actions, chosen: Bools, others: Actions) -> Actions:

@@ -12,10 +12,20 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
-from envs.batch import Actions, Batch, Bools, Choice, Entities, Ints, Places, select_actions
+from envs.batch import (
+    Actions,
+    Batch,
+    Bools,
+    Choice,
+    Entities,
+    Ints,
+    Places,
+    rows_of,
+    select_actions,
+)
 from envs.errors import UserError
 from envs.files import write_atomically
-from envs.spaces import SelectEntity, Spaces
+from envs.spaces import Action, Categorical, Continuous, SelectEntity, Spaces
 from envs.streams import Keys, fold, to_unit
 from envs.trees import join
 from envs.validation import check_features, check_structure
@@ -42,12 +52,14 @@ class Samples(NamedTuple):
     env: Ints  # [B] the env in training, and the episode in an evaluation
     time: Ints  # [B] the steps that it had taken before
 
-    def select(self, chosen: Bools) -> "Samples":
-        """The frames that `chosen` marks."""
+    def select(self, chosen: Bools | Ints) -> "Samples":
+        """The frames that `chosen` marks, or lists."""
         logits = {}
         for name, values in self.logits.items():
             actors, _, targets = self.obs.choices[name]
-            logits[name] = values[chosen.repeat(actors.counts * (targets.counts if targets else 1))]
+            logits[name] = values[
+                rows_of(actors.counts * (targets.counts if targets else 1), chosen)
+            ]
         obs, actions = self.obs.select(chosen), select_actions(self.obs, self.actions, chosen)
         rest: list[Any] = [x[chosen] for x in self[3:]]
         return Samples(obs, actions, logits, *rest)
@@ -55,12 +67,15 @@ class Samples(NamedTuple):
 
 @dataclass
 class Tape:
-    """Keeps one frame in `subsample` of those that it is shown, until it has `room` or more."""
+    """Keeps one frame in `subsample` of those that it is shown, of which `room` are wanted."""
 
     room: int
     subsample: int = 1
     logits: Logits | None = None
+    by_env: bool = False  # the first are those of the lowest `env`, rather than the earliest
     pieces: list[Samples] = field(default_factory=list)
+    _held: int = 0
+    _full_from: float = np.inf  # with `by_env`, no later frame of such an env can be wanted
 
     def add(
         self,
@@ -76,22 +91,26 @@ class Tape:
         """Offer the frames that `wanted` marks. `keys` decide which are kept."""
         if self.room <= 0:
             return
-        chosen = wanted & (to_unit(fold(keys, _STREAM)) * self.subsample < 1)
+        chosen = (
+            wanted & (env < self._full_from) & (to_unit(fold(keys, _STREAM)) * self.subsample < 1)
+        )
         if chosen.any():
             outcome = step.reward, step.terminated, step.truncated
             piece = Samples(obs, actions, {}, *outcome, env, np.full(len(env), time)).select(chosen)
             self.pieces.append(
                 piece._replace(logits=self.logits(piece.obs)) if self.logits else piece
             )
-            self.room -= piece.obs.size
+            self._held += piece.obs.size
+        if self.by_env and self._held > 1.5 * self.room and (kept := self.first(self.pieces)):
+            self.pieces, self._held, self._full_from = [kept], self.room, kept.env[-1]
 
-
-def first_of(pieces: Sequence[Samples], count: int) -> Samples | None:
-    """At most `count` frames as one, or None if there are none."""
-    if not pieces:
-        return None
-    whole: Samples = join(pieces)
-    return whole.select(np.arange(whole.obs.size) < count) if whole.obs.size > count else whole
+    def first(self, pieces: Sequence[Samples]) -> Samples | None:
+        """The wanted frames among those of several such tapes, in order, if there are any."""
+        if not pieces:
+            return None
+        whole: Samples = join(pieces)
+        keys = (whole.time, whole.env) if self.by_env else (whole.env, whole.time)
+        return whole.select(np.lexsort(keys)[: self.room])
 
 
 def write_part(folder: Path, step: int, spaces: Spaces, samples: Samples) -> None:
@@ -155,6 +174,8 @@ class Capture:
         check_features(spaces, obs, "frame {}".format)
         actions = {name: arrays[f"actions.{name}"] for name in spaces.actions}
         logits = {k: arrays[f"logits.{k}"] for k in spaces.actions if f"logits.{k}" in arrays}
+        for name, space in spaces.actions.items():
+            _check_answers(name, space, obs.choices[name], actions[name], logits.get(name))
         return Samples(obs, actions, logits, *[arrays[name] for name in Samples._fields[3:]])
 
     @staticmethod
@@ -164,6 +185,23 @@ class Capture:
         except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise CaptureError(f"cannot read {path}: {cause}") from None
+
+
+def _check_answers(
+    name: str, space: Action, choice: Choice, taken: NDArray[Any], logits: NDArray[Any] | None
+) -> None:
+    (counts, actors), _, targets = choice
+    if isinstance(space, Continuous):
+        shape: tuple[int, ...] = len(actors), 2 * len(space.low)
+        fits = (taken.shape, taken.dtype) == ((len(actors), len(space.low)), np.dtype(np.float32))
+    else:
+        labels = len(space.labels) if isinstance(space, Categorical) else 0
+        options = targets.counts.repeat(counts) if targets else np.full(len(actors), labels)
+        shape = (int(options.sum()),) if targets else (len(actors), labels)
+        fits = (taken.shape, taken.dtype) == (options.shape, np.dtype(np.int64))
+        fits = fits and bool(((taken >= 0) & (taken < options)).all())
+    if not fits or (logits is not None and (logits.shape != shape or logits.dtype != np.float32)):
+        raise ValueError(f"the actions or logits of {name!r} do not fit its actors")
 
 
 def _parts(folder: Path) -> list[Path]:
@@ -209,7 +247,7 @@ class Recording:
 
     def keep(self, pieces: Sequence[Samples]) -> None:
         """Take what the tapes of a rollout hold."""
-        self._pending = first_of(pieces, self._room)
+        self._pending = Tape(self._room).first(pieces)
         self._room -= self._pending.obs.size if self._pending else 0
 
     def flush(self, step: int) -> None:

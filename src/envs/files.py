@@ -8,6 +8,7 @@ def write_atomically(path: Path, data: bytes) -> None:
     """Leave the old file or the whole new one, whenever the process or the machine dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.part")
+    draft.unlink(missing_ok=True)  # which in someone else's folder could be a link
     draft.write_bytes(data)
     sync(draft)
     draft.replace(path)

@@ -13,6 +13,7 @@ from envs.errors import EnvError
 from envs.hosting.adapter import Interpreter
 from envs.hosting.entity_gym import EntityGymAdapter
 from envs.hosting.own import OwnAdapter
+from envs.hosting.scenes import SceneAdapter
 from envs.single import Observation
 from envs.streams import Keys
 from envs.validation import check_features, check_options
@@ -40,6 +41,8 @@ class Agent(NetworkPolicy):
             keys: for a `Batch`, one per frame to draw with.
             mask: a Gymnasium env's `action_mask`.
         """
+        if (mask if isinstance(observation, Batch) else keys) is not None:
+            raise EnvError("a Batch holds its own masks, and only a Batch takes keys")
         if isinstance(observation, Batch):
             return super().act(observation, _keys(rng, observation.size) if rng else keys)
         return self.act_many([observation], masks=[mask], rng=rng)[0]
@@ -61,6 +64,8 @@ class Agent(NetworkPolicy):
             self._interpreters[kind],
             [None] * len(observations) if masks is None else masks,
         )
+        if isinstance(own, SceneAdapter) and any(mask is not None for mask in masks):
+            raise EnvError("only Gymnasium's observations take a mask: the others hold their own")
         shown = [own.read(*pair) for pair in zip(observations, masks, strict=True)]
         batch, where = own.batch(shown), "observation {}".format
         check_features(self.spaces, batch, where)

@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 from torch import profiler
 
+from envs.files import write_atomically
+
 _SKIPPED, _TRACED = 2, 3  # updates
 
 
@@ -40,9 +42,10 @@ def tracing(folder: Path, device: torch.device, *, memory: bool) -> Iterator[Cal
 
     def write(done: profiler.profile) -> None:
         folder.mkdir(exist_ok=True)
+        (folder / "trace.json").unlink(missing_ok=True)  # which a copy of the run may share
         done.export_chrome_trace(str(folder / "trace.json"))
         table = done.key_averages().table(sort_by=f"self_{busy}_time_total", row_limit=40)
-        (folder / "summary.txt").write_text(table, encoding="utf-8")
+        write_atomically(folder / "summary.txt", table.encode())
 
     busy, kinds = "cuda" if device.type == "cuda" else "cpu", profiler.ProfilerActivity
     with profiler.profile(

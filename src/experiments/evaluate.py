@@ -7,7 +7,7 @@ episodes    how many to play (100)
 num_envs    episodes played at once
 out         a JSON file for the scores
 video       a GIF file for the first episode
-capture     a new folder to record frames in; see also capture_samples (1,000,000),
+capture     a new folder to record frames in; see also capture_samples (200,000),
             capture_logits (false) and capture_samples_subsample (1)
 """
 
@@ -30,7 +30,7 @@ class Request(Playing):
     out: str | None = None
     video: str | None = None
     capture: str | None = None
-    capture_samples: int = 1_000_000
+    capture_samples: int = 200_000
     capture_logits: bool = False
     capture_samples_subsample: int = 1
 
@@ -49,11 +49,19 @@ def evaluate(request: Request) -> None:
         )
         names.append(name)
     settings = {name: getattr(request, name) for name in names}
+    stream = "capture" if capture else "evaluate command"  # or a clone would meet its lessons again
     with request.evaluator(capture_videos=bool(video), **settings) as evaluator:
-        scores = evaluator.evaluate(request.job("evaluate command", video, capture))
+        scores = evaluator.evaluate(request.job(stream, video, capture))
     from experiments.display import Display, worded
 
-    Display().facts(request.checkpoint or str(request.baseline), worded(scores))
+    shown = worded(scores)
+    if capture and capture.exists():
+        from envs.captures import Capture
+
+        size = Capture(capture).size
+        limit = ", which is all that capture_samples allows" * (size == request.capture_samples)
+        shown["captured"] = f"{size:,} frames{limit}"
+    Display().facts(request.checkpoint or str(request.baseline), shown)
     if out:
         write_json(out, scores)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from agents.compute import Compute
 from agents.learner import Metrics, Policy
 from envs.baselines import random_actions
 from envs.batch import Actions, Bools, Ints, overlay
-from envs.captures import Samples, Tape, first_of, write_part
+from envs.captures import Samples, Tape, write_part
 from envs.episodes import EpisodeCounter, Episodes, averages, join_episodes, own
 from envs.errors import require
 from envs.factory import EnvFactory
@@ -83,6 +83,17 @@ class Evaluator:
             self.close()
             raise
 
+    @property
+    def yardstick(self) -> dict[str, Any]:
+        """The settings under which scores compare."""
+        names = ("episodes", "steps", "greedy", "env", "opponent", "opponent_only")
+        return {name: value for name, value in asdict(self.config).items() if name in names}
+
+    @property
+    def ranks(self) -> bool:
+        """Whether a higher return means a better policy, which it does not against itself."""
+        return not self.config.opponent_only and (self.env.players == 1 or bool(self._opponent))
+
     def close(self) -> None:
         """Release its envs."""
         self.env.close()
@@ -103,8 +114,8 @@ class Evaluator:
 
         lanes = list((self.team.map if self.team.is_forked else map)(play, self._lanes))
         pieces = [piece for _, own in lanes for piece in own]
-        samples = first_of(pieces, config.capture_samples or 0)
-        if job.capture and samples and self.team.is_leader:
+        samples = self._tape(job).first(pieces) if self.team.is_leader else None
+        if job.capture and samples:
             write_part(*job.capture, self.env.spaces, samples)
         figures = _figures(join_episodes(episodes for episodes, _ in lanes))
         return {f"eval/{name}": value for name, value in figures.items()}
@@ -148,7 +159,7 @@ class Evaluator:
         config = self.config
         logits = getattr(self.player, "logits", None) if config.capture_logits else None
         room = config.capture_samples if job.capture else None
-        return Tape(room or 0, config.capture_samples_subsample, logits)
+        return Tape(room or 0, config.capture_samples_subsample, logits, by_env=True)
 
     def _play(self, first: int, keys: Keys, numbers: Ints, job: Job, tape: Tape) -> Episodes:
         """The first episode of one match per key. Of later ones, short ones would abound."""
@@ -188,7 +199,7 @@ class Evaluator:
         episodes = join_episodes(finished) | {"cut": playing[scored]}
         if players > 1:
             best_other = np.where(is_subject, -np.inf, returns).reshape(-1, players).max(1)
-            outcomes = np.sign(returns[is_subject] - best_other)
+            outcomes = np.sign(returns[is_subject] - best_other)[scored[is_subject]]
             episodes |= {name: outcomes == sign for name, sign in _OUTCOMES.items()}
         return episodes
 

@@ -17,7 +17,9 @@ from envs.errors import ConfigError
 from envs.files import write_atomically
 
 CONFIG_FILE, METRICS_FILE, SUMMARY_FILE = "config.yaml", "metrics.jsonl", "summary.json"
-INDEX_FILE = "checkpoint.json"
+INDEX_FILE, _LOCK_FILE = "checkpoint.json", ".lock"
+_OWN_FILE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
+_CLAIMED: dict[Path, object] = {}
 
 
 def default_folder(data_dir: str, *labels: object) -> Path:
@@ -45,10 +47,12 @@ def as_yaml(data: Mapping[str, Any]) -> str:
 def latest_checkpoint(run: Path) -> Path | None:
     """The latest checkpoint of a run folder, if it has any."""
     root = run.expanduser() / "checkpoints"
-    if (root / "latest").is_symlink():
+    if (root / "latest").is_symlink() and (root / "latest").resolve().parent == root.resolve():
         return root / "latest"
-    # Copying a run can lose its links, or turn them into folders.
-    return max(root.glob("step-*"), default=root / "latest" if (root / "latest").is_dir() else None)
+    copied = root / "latest"  # copying a run can lose its links, or turn them into folders
+    return max(
+        root.glob("step-*"), default=copied if copied.is_dir() and not copied.is_symlink() else None
+    )
 
 
 def find_checkpoint(path: str | os.PathLike[str]) -> Path:
@@ -110,9 +114,28 @@ def claim(path: Path, *, resume: bool) -> Iterator[RunFolder]:
     if resume and not (path / "checkpoints").is_dir():
         raise ConfigError(f"{path} has lost its checkpoints: use config= to run it anew")
     (path / "checkpoints").mkdir(exist_ok=True)
-    with (path / METRICS_FILE).open("a", buffering=1, encoding="utf-8") as metrics:
-        try:
-            fcntl.lockf(metrics, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise ConfigError(f"another process is training in {path}") from None
-        yield RunFolder(path, metrics)
+    with _locked(path):
+        file = path / METRICS_FILE
+        if file.exists() and (file.is_symlink() or file.stat().st_nlink > 1):
+            write_atomically(file, file.read_bytes())  # a copy made of links must not share it
+        with os.fdopen(os.open(file, _OWN_FILE | os.O_APPEND, 0o666), "a", 1, "utf-8") as metrics:
+            yield RunFolder(path, metrics)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system's lock belongs to the process, so runs within one also look at `_CLAIMED`."""
+    busy, key = ConfigError(f"another process is training in {path}"), path.resolve()
+    if _CLAIMED.setdefault(key, busy) is not busy:
+        raise busy
+    try:
+        if (path / _LOCK_FILE).is_symlink():
+            (path / _LOCK_FILE).unlink()
+        with os.fdopen(os.open(path / _LOCK_FILE, _OWN_FILE, 0o666), "a") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise busy from None
+            yield
+    finally:
+        del _CLAIMED[key]

@@ -9,6 +9,7 @@ from agents.config import SelfPlayConfig
 from agents.learner import LearnedPolicy, Learner
 from agents.nets.actor_critic import ActorCritic
 from agents.nets.config import NetConfig
+from agents.policy import NetworkPolicy
 from agents.ppo.learner import PPO
 from agents.ppo.rollout import Collector
 from envs.captures import Recording
@@ -79,10 +80,20 @@ def _check_use(config: TrainConfig, env: VecEnv) -> None:
 
 
 def _start_from(checkpoint: Path, policy: LearnedPolicy) -> None:
-    if not load_policy(checkpoint).spaces.matches(policy.spaces):
+    source = load_policy(checkpoint)
+    if not source.spaces.matches(policy.spaces):
         saved = read_facts(checkpoint).get("env") or {}
         kind, name = saved.get("kind", "built_in"), saved.get("id") or "NAME"
         env = name if kind == "built_in" else f"{kind} env.id={name}"
         mend = f"name its env, as in env={env}, and its kwargs"
         raise ConfigError(f"{checkpoint} has other entities or actions than this env: {mend}")
-    load_weights(policy, checkpoint)
+    if isinstance(policy, NetworkPolicy) and bool(policy.network.value_config) != bool(
+        source.network.value_config
+    ):
+        require(policy.network.config == source.network.config, f"{checkpoint} has another net")
+        for name in ("encoder", "heads"):  # the value starts afresh
+            getattr(policy.network, name).load_state_dict(
+                getattr(source.network, name).state_dict()
+            )
+    else:
+        load_weights(policy, checkpoint)

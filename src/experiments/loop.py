@@ -9,7 +9,13 @@ from typing import Any
 
 from agents.learner import Learner, Metrics
 from envs.captures import Recording
-from experiments.checkpoint import mark_best, read_facts, save_checkpoint, write_facts
+from experiments.checkpoint import (
+    CheckpointError,
+    mark_best,
+    read_facts,
+    save_checkpoint,
+    write_facts,
+)
 from experiments.config.schema import TrainConfig
 from experiments.evaluation import Evaluator, Job
 from experiments.folder import RunFolder, find_checkpoint, latest_checkpoint
@@ -28,6 +34,7 @@ class Progress:
     remaining: float = 1.0  # the share of the run that was ahead, by the budget as it then was
     best_return: float | None = None
     evaluations: int = 0  # that the best was chosen from
+    yardstick: dict[str, Any] | None = None  # the settings that those had
     usual_length: float | None = None  # the highest `episode/length` so far
     logged_bytes: int = 0
     unscored: dict[str, float] | None = None  # the last update's metrics, until its evaluation
@@ -50,6 +57,7 @@ class Loop:
     def run(self) -> Metrics:
         """Train, and return the summary's figures."""
         progress, learner = self.progress, self.learner
+        self._renew_scores()
         with deferred_signals(self._farewell) as signals:
             if (
                 self.evaluator
@@ -73,6 +81,22 @@ class Loop:
         totals = {"step": learner.steps, "train_seconds": progress.seconds}
         totals["checkpoint_seconds"] = progress.checkpoint_seconds
         return totals | {"frames_per_second": learner.steps / progress.seconds} | progress.scores
+
+    def _renew_scores(self) -> None:
+        """Forget scores that other settings gave, and have a finished run that lacks any scored."""
+        progress, steps = self.progress, self.learner.steps
+        if not self.evaluator:
+            return
+        if progress.yardstick != self.evaluator.yardstick:
+            progress.yardstick, progress.scores = self.evaluator.yardstick, {}
+            progress.best_return, progress.evaluations = None, 0
+        if not (self.remaining() or progress.scores or progress.unscored):
+            rate = steps / progress.seconds
+            progress.unscored = {
+                "step": steps,
+                "seconds": progress.seconds,
+                "frames_per_second": rate,
+            }
 
     def _tell(self, metrics: Metrics) -> None:
         """Call the listeners, and keep what they change in any checkpoint of this step."""
@@ -119,7 +143,12 @@ class Loop:
         progress.scores = {name: x for name, x in metrics.items() if name.startswith("eval/")}
         score = progress.scores.get("eval/return")
         has_best = progress.best_return is not None and self._best.exists()
-        if score is not None and not (has_best and score <= (progress.best_return or 0)):
+        is_ranked = self.evaluator and self.evaluator.ranks
+        if (
+            is_ranked
+            and score is not None
+            and not (has_best and score <= (progress.best_return or 0))
+        ):
             progress.best_return = score
             mark_best(folder, keep=self.config.checkpoint.keep)
         write_facts(folder, self._facts())
@@ -127,12 +156,21 @@ class Loop:
     def _score_the_best(self) -> None:
         """The score that made a checkpoint the best was partly luck, so it plays fresh episodes."""
         progress, scores = self.progress, self.progress.scores
-        if not self.evaluator or not scores or "best/step" in scores or not self._best.exists():
+        if (
+            not self.evaluator
+            or not scores
+            or "best/step" in scores
+            or progress.best_return is None
+        ):
             return
-        latest, step = find_checkpoint(self.folder.path), read_facts(self._best)["step"]
-        if progress.evaluations > 1:
-            job = self._job("best evaluation")
-            scores = self.evaluator.evaluate_saved(job, self._best, latest)
+        latest, job = find_checkpoint(self.folder.path), self._job("best evaluation")
+        try:
+            step = read_facts(self._best)["step"]
+            if progress.evaluations > 1:
+                scores = self.evaluator.evaluate_saved(job, self._best, latest)
+        except CheckpointError as error:
+            _log.warning("%s. The summary leaves the best checkpoint out", error)
+            return
         renamed = {name.replace("eval/", "best/", 1): x for name, x in scores.items()}
         progress.scores |= {"best/step": step, **renamed}
         write_facts(latest, self._facts())

@@ -16,7 +16,7 @@ from agents.policy import NetworkPolicy
 from agents.ppo.rollout import choose_groups
 from agents.replicas import on_all_cores
 from envs.captures import Recording, rewind
-from envs.errors import EnvError, UserError
+from envs.errors import EnvError, UserError, require
 from envs.factory import EnvFactory, Source
 from envs.settings import build
 from envs.vector import VecEnv
@@ -166,6 +166,10 @@ class _Training:
             progress = build(Progress, read_facts(checkpoint)["progress"])
             restore(self.learner, checkpoint)
             self.curriculum.apply(progress.env_settings)
+        done, budget = self.learner.steps, self.learner.total_steps
+        require(
+            done <= budget, f"the run is already at {done:,} frames, past a budget of {budget:,}"
+        )
         folder.rewind(progress.logged_bytes)
         rewind(folder.path / "captures" / "eval", self.learner.steps)
         if self.recording:

@@ -1,5 +1,6 @@
 """Saves an episode as a GIF."""
 
+import io
 import logging
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from envs.errors import EnvError
+from envs.files import write_atomically
 from envs.vector import Picture, VecEnv
 
 _MOST_FRAMES = 600
@@ -42,11 +44,17 @@ class Recorder:
         """Write the GIF, unless the env has no pictures."""
         if self._pictures:
             first, *rest = self._pictures
-            path.parent.mkdir(parents=True, exist_ok=True)
-            durations = [_MILLISECONDS] * len(rest) + [1000]
+            durations, gif = [_MILLISECONDS] * len(rest) + [1000], io.BytesIO()
             first.save(
-                path, save_all=True, append_images=rest, duration=durations, loop=0, optimize=False
+                gif,
+                "GIF",
+                save_all=True,
+                append_images=rest,
+                duration=durations,
+                loop=0,
+                optimize=False,
             )
+            write_atomically(path, gif.getvalue())
 
 
 def as_picture(drawn: Any) -> Picture:

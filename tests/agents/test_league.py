@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+from agents.compute import Compute
 from agents.config import SelfPlayConfig
 from agents.league import LEARNER, League
+from agents.team import Team
 from envs.snake.multi import MultiSnake
-from support.builders import make_ppo
+from support.builders import make_ppo, scrambled, weights
 
 
 def duel(**settings):
@@ -45,3 +47,15 @@ def test_a_past_policy_acts_as_it_did_then():
     rises = [x.features[x.counts.cumsum() - x.counts, 1] for x in (before, after)]
     assert (rises[1] - rises[0] == np.where(seated == LEARNER, -1, 1))[going_on].all()
     assert (seated != LEARNER).sum() == 200
+
+
+def test_threads_that_share_past_policies_change_no_bit():
+    def result(threads):
+        env, compute = MultiSnake(512, num_snakes=2, num_players=2), Compute(team=Team(threads))
+        learner = make_ppo(env, net={"n_layer": 1}, steps=20, groups=4, compute=compute)
+        learner.collector.league = League(SelfPlayConfig(past_share=1.0), env, learner.policy, 0)
+        scrambled(learner.network)
+        learner.step(1.0)
+        return weights(learner)
+
+    assert torch.equal(result(4), result(1))

@@ -266,7 +266,7 @@ def test_the_twin_for_acting_is_the_network(layers, readout, relpos):
             quick.play(batch, keys), plain.play(batch, keys), atol=1e-4, rtol=0
         )
         np.testing.assert_equal(quick.act(batch, keys), plain.act(batch, keys))
-        assert quick._twin
+        assert quick._local.twin
         Optimizer(OptimConfig(), list(network.parameters()), []).weights.mul_(
             0.9
         )  # which moves them

@@ -61,7 +61,10 @@ def test_entity_gyms_observations_give_its_actions(tmp_path):
         pytest.skip("entity-gym is not installed")
     from entity_gym.examples import CherryPick
 
-    policy, env = trained(tmp_path, CherryPick, *NARROW, "env=entity_gym", "env.kwargs.num_cherries=4"), CherryPick(4)
+    policy, env = (
+        trained(tmp_path, CherryPick, *NARROW, "env=entity_gym", "env.kwargs.num_cherries=4"),
+        CherryPick(4),
+    )
     assert env.act(policy.act(env.act(policy.act(env.reset())))).done
 
 

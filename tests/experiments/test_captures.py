@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from envs.captures import Capture, CaptureError
+from envs.captures import Capture, CaptureError, write_part
 from envs.errors import ConfigError
 from experiments import fit, load_config
 from experiments.evaluate import Request, evaluate
@@ -85,3 +85,39 @@ def test_cloning_takes_every_kind_of_action_and_resumes_exactly(tmp_path, loss):
     assert saved_weights(tmp_path / "parts") == saved_weights(whole.folder)
     first, *_, last = (line["loss/clone"] for line in logged(whole.folder))
     assert 0 < last < first
+
+
+def test_a_full_capture_holds_the_first_episodes_however_they_were_played(tmp_path):
+    def frames(name, **settings):
+        folder = str(tmp_path / name)
+        evaluate(
+            Request(
+                baseline="greedy",
+                env={"id": "multi_snake"},
+                episodes=20,
+                capture=folder,
+                **settings,
+            )
+        )
+        return Capture(folder).read()
+
+    first = frames("all").select(np.arange(200))
+    assert (np.diff(first.env) >= 0).all() and first.terminated.sum() == first.env[-1] > 0
+    for count in (1, 3, 20):
+        np.testing.assert_equal(frames(str(count), capture_samples=200, num_envs=count), first)
+    first.actions["move"][5] = -1
+    write_part(tmp_path / "all", 0, Capture(tmp_path / "all").spaces, first)
+    with pytest.raises(CaptureError, match="of 'move' do not fit"):
+        Capture(tmp_path / "all").read()
+
+
+def test_cloning_and_ppo_hand_a_policy_to_and_fro_with_a_value_network(tmp_path):
+    env, frozen = ["env=gymnasium", "env.id=CartPole-v1", "eval=none"], ["optim.lr=0", "device=cpu"]
+    sizes = [x for x in SMALL if not x.startswith("eval.")]
+    first = fit(load_config([*env, *sizes, "capture_samples=99"]), folder=tmp_path / "a")
+    own = f"init_from={first.folder}", f"clone.capture={first.folder}"
+    clone = fit(load_config([*env, *frozen, *own]), folder=tmp_path / "b")
+    own = f"init_from={clone.folder}", "vf_net.hidden=[8]"
+    last = fit(load_config([*env, *sizes, *frozen, *own]), folder=tmp_path / "c")
+    weights = [run.policy.network.heads[0].logits.weight.tolist() for run in (first, clone, last)]
+    assert weights[0] == weights[1] == weights[2] and last.policy.network.value_encoder.width == 8

@@ -13,9 +13,11 @@ import pytest
 
 from envs import children
 from envs.captures import Capture
+from envs.errors import ConfigError
 from experiments import fit, load_config, load_policy
 from experiments.checkpoint import CheckpointError
-from support.runs import logged, saved_weights, tiny_config
+from support.guests import Counter
+from support.runs import TINY, logged, saved_weights, tiny_config
 
 KILLS = 30
 COMMON = [
@@ -141,3 +143,42 @@ def test_a_run_of_format_1_opens_and_resumes_for_good(tmp_path):
     assert fit(load_config([f"resume={run}", "total_timesteps=48"])).summary["step"] == 48
     assert [line["step"] for line in logged(run)] == [16, 32, 48]
     assert logged(run)[-1]["episode/length"] == expected["next_length"]
+
+
+def test_other_settings_score_a_finished_run_again_and_a_smaller_budget_is_refused(
+    finished, tmp_path
+):
+    run = shutil.copytree(finished, tmp_path / "run", symlinks=True)
+    summary = fit(load_config([f"resume={run}", "eval.episodes=7"])).summary
+    assert (summary["eval/episodes"], summary["best/episodes"], summary["step"]) == (7, 7, 320)
+    with pytest.raises(ConfigError, match="already at 320 frames"):
+        fit(load_config([f"resume={run}", "total_timesteps=64"]))
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_resuming_a_copy_made_of_links_leaves_the_original_alone(finished, tmp_path, link):
+    before = files(finished)
+    run = shutil.copytree(finished, tmp_path / "run", symlinks=True, copy_function=link)
+    (run / "checkpoints/latest").unlink()
+    (run / "checkpoints/latest").symlink_to(finished / "checkpoints/latest")
+    assert fit(load_config([f"resume={run}", "total_timesteps=512"])).summary["step"] == 512
+    assert files(finished) == before
+
+
+def test_a_folder_stays_claimed_whatever_a_callback_does(tmp_path):
+    def meddle(_):
+        assert logged(tmp_path)
+        with pytest.raises(ConfigError, match="is training in"):
+            fit(load_config([f"resume={tmp_path}"]))
+
+    fit(tiny_config("total_timesteps=64"), folder=tmp_path, on_update=meddle)
+
+
+def test_a_damaged_best_checkpoint_does_not_keep_a_run_from_finishing(tmp_path, capsys):
+    def spoil(metrics):
+        if metrics["step"] == 256:
+            flip_a_bit(tmp_path / "checkpoints/best/policy.safetensors")
+
+    config = load_config([*TINY[2:], "eval.interval=64", "env=custom"])
+    summary = fit(config, env=Counter, folder=tmp_path, on_update=spoil).summary
+    assert "best/return" not in summary and "is damaged" in capsys.readouterr().err

@@ -108,9 +108,9 @@ class Collector:
 
     def collect(self) -> Rollout:
         """Play the next rollout."""
-        self.compute.wait()  # the lanes must see the latest weights
         if self.league:
             self.league.prepare(self.clock // self.config.steps)
+        self.compute.wait()  # the lanes must see the latest weights
         parts = self._by_group(self._play)
         self.clock += self.config.steps
         if self.league:  # each member of the team knew only the seats of its own groups

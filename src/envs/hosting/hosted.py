@@ -33,6 +33,7 @@ class _Seat:
     index: int
     key: int = 0
     steps: int = 0
+    earned: float = 0.0
     shown: Shown = None
     moves: list[Move] = field(default_factory=list)
     changes: dict[int, dict[str, Any]] = field(default_factory=dict)  # before each step
@@ -117,7 +118,7 @@ class Hosted(VecEnv):
             seat.changes.setdefault(seat.steps + 1, {}).update(settings)
 
     def _begin(self, seat: _Seat, key: int) -> None:
-        seat.changes = {0: dict(self._settings)}
+        seat.changes, seat.earned = {0: dict(self._settings)}, 0.0
         seat.key, seat.steps, seat.moves, seat.figures = key, 0, [], {}
         if self._generators:
             self._generators.lend(seat.index, key, 0)
@@ -130,7 +131,7 @@ class Hosted(VecEnv):
         if self._generators:
             self._generators.lend(seat.index, seat.key, seat.steps)
         outcome = self.adapter.advance(seat.guest, seat.shown, move)
-        seat.shown = outcome[0]
+        seat.shown, seat.earned = outcome[0], seat.earned + outcome[1]
         if outcome[4]:
             seat.figures |= outcome[4]
         return outcome
@@ -155,7 +156,8 @@ class Hosted(VecEnv):
         return True
 
     def _checksum(self, seat: _Seat) -> int:
-        return zlib.crc32(b"".join(x.tobytes() for x in leaves(self._batch([seat]))))
+        arrays = leaves((self._batch([seat]), np.array(seat.earned)))
+        return zlib.crc32(b"".join(x.tobytes() for x in arrays))
 
     def _each(
         self, call: Callable[[_Seat, Any], T], seats: list[_Seat], items: Sequence[Any]

@@ -41,7 +41,7 @@ class OwnAdapter(SceneAdapter):
         ):
             answers = _answers(space, question, choices)
             by_actor = dict(zip(question.actors.ids, answers, strict=True))
-            actions[name] = by_actor[None] if space.is_global else by_actor
+            actions[name] = by_actor.get(None) if space.is_global else by_actor
         return actions
 
     def advance(self, guest: Env, shown: Scene, move: Move) -> Outcome:
