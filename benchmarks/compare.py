@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import costs, own_envs
+from benchmarks import costs, many_runs, own_envs
 from benchmarks.runs import (
     PEERS,
     ROOT,
@@ -163,7 +163,14 @@ def start_up(_python: str, _seeds: list[int]) -> Iterator[Row]:
 
 _BUILT_IN = (start_up, multi_snake, snake, task_rates, task_scores)
 BENCHMARKS = {
-    f.__name__: f for f in (*_BUILT_IN, python_snake, *own_envs.BENCHMARKS, *costs.BENCHMARKS)
+    f.__name__: f
+    for f in (
+        *_BUILT_IN,
+        python_snake,
+        *own_envs.BENCHMARKS,
+        *costs.BENCHMARKS,
+        *many_runs.BENCHMARKS,
+    )
 }
 
 

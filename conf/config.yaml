@@ -12,6 +12,9 @@ defaults:
   - eval: null
   - sweep: null
   - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+  - override hydra/sweeper: ennead
+  - override hydra/launcher: joblib
 
 net:
   kind: auto

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,7 +11,11 @@ if torch.cuda.is_available():
     torch.use_deterministic_algorithms(True)  # which also fills new tensors with NaN
 else:
     os.environ["TRITON_INTERPRET"] = "1"
-os.environ["WANDB_MODE"] = "offline"
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+# So that commands find the tests' own envs.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")])
+)
 torch.set_num_threads(1)
 
 settings.register_profile(

@@ -49,13 +49,13 @@ def fork(
         os._exit(0)
 
 
-def end(pid: int, link: Connection) -> None:
-    """Kill a copy, and wait until it is gone."""
+def end(pid: int, link: Connection) -> int:
+    """Kill a copy, and wait until it is gone. Returns its exit code, negative for a signal."""
     link.close()
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
     os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 def wait_for(links: Collection[Connection], *, eagerly: bool = True) -> Connection:

@@ -68,3 +68,9 @@ def averages(episodes: Episodes) -> dict[str, float]:
     """The mean of each figure over the episodes in which it is finite. NaN marks a missing one."""
     finite = {name: values[np.isfinite(values)] for name, values in episodes.items()}
     return {name: float(values.mean()) for name, values in finite.items() if len(values)}
+
+
+def training_figures(episodes: Episodes) -> dict[str, float]:
+    """How many episodes ended in an update, and their averages."""
+    means = {f"episode/{name}": mean for name, mean in averages(episodes).items()}
+    return {"episodes": len(episodes.get("return", ())), **means}

@@ -42,6 +42,7 @@ class EnvFactory:
     source: Source | None = None  # in place of the one that `config.id` names
     seed: int = 0  # for constructors that draw from the global generators
     path: str = "env"
+    first: int = 0  # the number of its first env among those of all ranks
 
     def open(self, num_envs: int, processes: int = 1) -> VecEnv:
         """With one process and no time-out, the envs live in this one."""
@@ -98,7 +99,7 @@ class EnvFactory:
         return find_class(str(config.id), f"{self.path}.id", _EXPECTED, _is_env)  # type: ignore[no-any-return]
 
     def _build(self, envs: slice) -> VecEnv:
-        config, count = self.config, envs.stop - envs.start
+        config, start, count = self.config, self.first + envs.start, envs.stop - envs.start
         source = self.source or self._class()
         if config.kind == "built_in":
             require(not config.wrappers, f"{self.path}.wrappers are for Gymnasium's envs")
@@ -106,7 +107,7 @@ class EnvFactory:
         generators, key = GlobalGenerators(count), key_for(self.seed, f"build {self.path}")
 
         def create(index: int) -> Any:
-            generators.lend(index, int(fold(np.uint64(key), np.uint64(envs.start + index))), 0)
+            generators.lend(index, int(fold(np.uint64(key), np.uint64(start + index))), 0)
             return self._create(source, count)
 
         with generators.borrowed(), blaming(f"building the env {config.name}"):
@@ -116,7 +117,7 @@ class EnvFactory:
                 return batched
             adapter = _adapter(first, validate=config.validate)
             guests = [first, *map(create, range(1, count))]
-        return Hosted(adapter, guests, first=envs.start, validate=config.validate)
+        return Hosted(adapter, guests, first=start, validate=config.validate)
 
     def _create(self, source: Source | None, count: int) -> Any:
         config, path = self.config, self.path

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from agents.compute import Compute
+from agents.learner import LearnedPolicy
 from agents.nets.actor_critic import ActorCritic
 from agents.policy import NetworkPolicy
 from envs.batch import Batch
@@ -84,6 +85,11 @@ class Agent(NetworkPolicy):
 
             return Translator(*map(from_data, saved))
         raise EnvError(f"this policy takes an envs.Observation, not a {kind.__name__}")
+
+
+def for_users(policy: LearnedPolicy) -> LearnedPolicy:
+    """A learner's policy as `load_policy` would give it."""
+    return Agent(policy.network, policy.compute) if type(policy) is NetworkPolicy else policy
 
 
 def _keys(rng: np.random.Generator, count: int) -> Keys:

@@ -27,4 +27,5 @@ def banner(loop: Loop, compute: Compute, cores: int) -> dict[str, str]:
             f"the new budget moves what anneals from {before:.0%} to {now:.0%} of its first value, "
             "and from there it falls to 0 at the new end"
         )
+    rows |= {name: tracker.where for name, tracker in loop.trackers.working.items()}
     return rows | {"folder": str(loop.folder.path)}

@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
-from envs.errors import ConfigError, UserError
+from envs.errors import ConfigError, UserError, require
 from envs.settings import build
 from experiments.config.overrides import changed
 
@@ -31,3 +32,13 @@ def settings_from_arguments(cls: type[Settings], usage: str) -> Settings:
         print(usage)
         sys.exit(0)
     return build(cls, changed({}, sys.argv[1:]))
+
+
+def out_path(name: str | None, setting: str, suffix: str | None = None) -> Path | None:
+    """A file to write, checked before any work."""
+    if name is None:
+        return None
+    path = Path(name).expanduser()
+    require(not path.is_dir(), f"{setting} must name a file, and {path} is a folder")
+    require(suffix in (None, path.suffix.lower()), f"{setting} must name a {suffix} file")
+    return path

@@ -16,6 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agents.learner import Metrics
+from experiments.wording import figures
 
 _BARS, _TREND_WIDTH = "▁▂▃▄▅▆▇█", 40
 _LIVE_SECONDS, _PLAIN_SECONDS = 0.25, 5.0  # between refreshes
@@ -104,26 +105,6 @@ class Display:
         bar = ProgressBar(total=1, completed=self._done, width=_TREND_WIDTH)
         texts = {name: Text(row) for name, row in rows.items() if row}
         return _panel("training", {"progress": Text(self._progress().strip()), "": bar, **texts})
-
-
-def figures(metrics: Mapping[str, float], prefix: str) -> str:
-    """The metrics under a prefix, on one line."""
-    chosen = {k.removeprefix(prefix): v for k, v in metrics.items() if k.startswith(prefix)}
-    return ", ".join(f"{name} {text}" for name, text in worded(chosen).items())
-
-
-def worded(metrics: Mapping[str, float]) -> dict[str, str]:
-    """Each figure as text, with its 95% interval if it has one."""
-    texts = {name: number(value) for name, value in metrics.items()}
-    for name in [name for name in texts if {f"{name}_low", f"{name}_high"} <= texts.keys()]:
-        texts[name] += f" ({texts.pop(f'{name}_low')} to {texts.pop(f'{name}_high')})"
-        texts.pop(f"{name}_error", None)
-    return texts
-
-
-def number(value: float) -> str:
-    """A figure to four digits."""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def sparkline(values: list[float]) -> str:

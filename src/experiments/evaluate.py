@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envs.errors import require
-from experiments.command import plain_errors, settings_from_arguments
+from experiments.command import out_path, plain_errors, settings_from_arguments
 from experiments.config.schema import EvalConfig
 from experiments.folder import write_json
-from experiments.playing import USAGE, Playing, out_path
+from experiments.playing import USAGE, Playing
 
 
 @dataclass(kw_only=True)
@@ -52,7 +52,8 @@ def evaluate(request: Request) -> None:
     stream = "capture" if capture else "evaluate command"  # or a clone would meet its lessons again
     with request.evaluator(capture_videos=bool(video), **settings) as evaluator:
         scores = evaluator.evaluate(request.job(stream, video, capture))
-    from experiments.display import Display, worded
+    from experiments.display import Display
+    from experiments.wording import worded
 
     shown = worded(scores)
     if capture and capture.exists():

@@ -9,12 +9,10 @@ out         the file to write. docs/policies.md describes its inputs and outputs
 import logging
 import warnings
 from dataclasses import dataclass
-from importlib.util import find_spec
 
-from envs.errors import require
-from experiments.command import plain_errors, settings_from_arguments
+from experiments.command import out_path, plain_errors, settings_from_arguments
+from experiments.extras import require_extra
 from experiments.folder import find_checkpoint
-from experiments.playing import out_path
 
 
 @dataclass(kw_only=True)
@@ -28,7 +26,7 @@ class Request:
 def main(request: Request) -> None:
     """Export, and list what the graph takes."""
     folder, out = find_checkpoint(request.checkpoint), out_path(request.out, "out", ".onnx")
-    require(find_spec("onnxscript"), "exporting needs an extra: pip install -e '.[export]'")
+    require_extra("onnxscript", "export", "exporting")
     from agents.export import export, inputs_of
     from experiments.checkpoint import load_policy
     from experiments.display import Display

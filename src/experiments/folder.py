@@ -2,21 +2,23 @@
 
 import fcntl
 import json
+import math
 import os
 import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 import yaml
 
-from envs.errors import ConfigError
+from envs.errors import ConfigError, UserError
 from envs.files import write_atomically
 
 CONFIG_FILE, METRICS_FILE, SUMMARY_FILE = "config.yaml", "metrics.jsonl", "summary.json"
+JOB_FILE, ERROR_FILE, VIDEO_FILE = "job.json", "error.txt", "final.gif"
 INDEX_FILE, _LOCK_FILE = "checkpoint.json", ".lock"
 _OWN_FILE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 _CLAIMED: dict[Path, object] = {}
@@ -24,9 +26,13 @@ _CLAIMED: dict[Path, object] = {}
 
 def default_folder(data_dir: str, *labels: object) -> Path:
     """A new folder's path under `outputs/`, which sorts by time."""
-    label = re.sub(r"[^\w.-]+", "_", "-".join(map(str, labels)))[:60]
-    name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}-{label}-{secrets.token_hex(2)}"
+    name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}-{file_name(*labels)}-{secrets.token_hex(2)}"
     return Path(str(data_dir)).expanduser() / "outputs" / name
+
+
+def file_name(*labels: object) -> str:
+    """Some labels as part of a name that shells and overrides take unquoted."""
+    return re.sub(r"[^\w.-]+", "_", "-".join(map(str, labels)))[:60]
 
 
 def write_json(path: Path, data: Mapping[str, Any]) -> None:
@@ -37,6 +43,17 @@ def write_json(path: Path, data: Mapping[str, Any]) -> None:
 def write_yaml(path: Path, data: Mapping[str, Any]) -> None:
     """Write a config, atomically."""
     write_atomically(path, as_yaml(data).encode())
+
+
+def note_failure(run: Path, cause: str) -> None:
+    """Mark a run as failed, for reports. A full disk must not hide the cause itself."""
+    with suppress(OSError):
+        write_atomically(run / ERROR_FILE, f"{cause}\n".encode(errors="backslashreplace"))
+
+
+def cause_of(error: BaseException) -> str:
+    """An error in words."""
+    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
 
 
 def as_yaml(data: Mapping[str, Any]) -> str:
@@ -87,8 +104,9 @@ class RunFolder:
         self.path, self._metrics = path, metrics
 
     def log(self, metrics: Mapping[str, float]) -> None:
-        """Add a line of metrics."""
-        self._metrics.write(json.dumps(metrics) + "\n")
+        """Add a line of metrics. JSON has no way to write those that are not finite."""
+        finite = {name: x for name, x in metrics.items() if math.isfinite(x)}
+        self._metrics.write(json.dumps(finite) + "\n")
 
     def logged_bytes(self) -> int:
         """How much has been logged, all of which is now on disk."""
@@ -98,7 +116,8 @@ class RunFolder:
     def rewind(self, logged_bytes: int) -> None:
         """Forget what was logged after a checkpoint, since resuming logs it again."""
         self._metrics.truncate(min(logged_bytes, self.logged_bytes()))
-        (self.path / SUMMARY_FILE).unlink(missing_ok=True)
+        for name in (SUMMARY_FILE, ERROR_FILE):
+            (self.path / name).unlink(missing_ok=True)
 
 
 @contextmanager

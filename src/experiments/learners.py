@@ -1,5 +1,6 @@
 """Builds the learner that a config describes."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,20 @@ from envs.vector import VecEnv
 from experiments.checkpoint import load_policy, load_weights, read_facts
 from experiments.config.schema import TrainConfig
 from experiments.folder import find_checkpoint, latest_checkpoint
+from experiments.ranks import Ranks
 
 
 def make_learner(
-    config: TrainConfig, env: VecEnv, compute: Compute, recording: Recording | None = None
+    config: TrainConfig,
+    env: VecEnv,
+    compute: Compute,
+    recording: Recording | None = None,
+    ranks: Ranks | None = None,
 ) -> Learner:
     """A new learner, with the weights of `init_from` unless a checkpoint is to replace them."""
     _check_use(config, env)
     (cls, kwargs), seed = _class_and_kwargs(config), config.seed
+    require(not ranks or issubclass(cls, PPO), "only PPO and its subclasses run under torchrun")
     arguments: tuple[object, ...] = config, env, compute
     if cls is Clone:
         network = ActorCritic(env.spaces, config.net, None, seed)
@@ -37,9 +44,10 @@ def make_learner(
         collector = Collector(
             env,
             ActorCritic(env.spaces, config.net, config.vf_net, seed),
-            config.rollout,
+            replace(config.rollout, num_envs=env.num_envs),
             compute,
             seed=seed,
+            first_env=ranks.rank * env.num_envs if ranks else 0,
             validate=config.env.validate,
             self_play=config.self_play,
             recording=recording,
@@ -49,6 +57,7 @@ def make_learner(
     else:
         require(not recording, "capture_samples works only with PPO and its subclasses")
     keywords = loose_keywords(cls, kwargs, "learner.kwargs", skip=len(arguments))
+    keywords |= {"all_reduce": ranks.all_reduce} if ranks else {}
     learner: Learner = cls(*arguments, **keywords)
     if config.init_from and not (config.resume and latest_checkpoint(Path(config.resume))):
         _start_from(find_checkpoint(config.init_from), learner.policy)

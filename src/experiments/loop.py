@@ -18,8 +18,9 @@ from experiments.checkpoint import (
 )
 from experiments.config.schema import TrainConfig
 from experiments.evaluation import Evaluator, Job
-from experiments.folder import RunFolder, find_checkpoint, latest_checkpoint
+from experiments.folder import VIDEO_FILE, RunFolder, find_checkpoint, latest_checkpoint
 from experiments.signals import deferred_signals
+from experiments.tracking.trackers import Trackers
 
 Listener = Callable[[Metrics, float], object]  # an update's metrics, and the share of the run done
 _log = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class Loop:
     progress: Progress
     listeners: Sequence[Listener]
     recording: Recording | None = None
+    trackers: Trackers = field(default_factory=Trackers)
 
     def run(self) -> Metrics:
         """Train, and return the summary's figures."""
@@ -64,7 +66,7 @@ class Loop:
                 and self.evaluator.config.run_on_first_step
                 and not progress.logged_bytes + learner.steps
             ):
-                self.folder.log({"step": 0, "seconds": 0.0, **self._evaluate()})
+                self._log({"step": 0, "seconds": 0.0, **self._evaluate()})
             while progress.unscored or self.remaining():
                 if progress.unscored:
                     with signals.at_once():  # there is a checkpoint of this step
@@ -130,7 +132,7 @@ class Loop:
             self.progress.unscored = metrics
             self.save()  # first, so that nothing that befalls the evaluation costs any training
             return {}
-        self.folder.log(metrics)
+        self._log(metrics)
         if is_due(self.config.checkpoint.interval):
             self.save()
         return metrics
@@ -138,7 +140,7 @@ class Loop:
     def _record_scores(self, metrics: Metrics) -> None:
         """Log an update with its evaluation, and bring its checkpoint up to date."""
         progress, folder = self.progress, find_checkpoint(self.folder.path)
-        self.folder.log(metrics)
+        self._log(metrics)
         progress.unscored, progress.evaluations = None, progress.evaluations + 1
         progress.scores = {name: x for name, x in metrics.items() if name.startswith("eval/")}
         score = progress.scores.get("eval/return")
@@ -190,12 +192,8 @@ class Loop:
         """Scores along the way share their episodes, so that they compare. The last has its own."""
         if not self.evaluator:
             return {}
-        config, is_final, video = self.evaluator.config, not self.remaining(), None
-        if is_final and config.final_video:
-            video = self.folder.path / "final.gif"
-        elif config.capture_videos:
-            video = self.folder.path / "videos" / f"step-{self.learner.steps:012d}.gif"
-        stream = "final evaluation" if is_final else "evaluation"
+        config, video = self.evaluator.config, self._video()
+        stream = "evaluation" if self.remaining() else "final evaluation"
         capture = self.folder.path / "captures" / "eval", self.learner.steps
         started = perf_counter()
         scores = self.evaluator.evaluate(self._job(stream)._replace(video=video, capture=capture))
@@ -205,6 +203,20 @@ class Loop:
                 "%d episodes seemed endless, and were cut: see eval.steps", scores["eval/cut"]
             )
         return scores | {"time/evaluation": perf_counter() - started}
+
+    def _video(self) -> Path | None:
+        """Where the evaluation of this step keeps its first episode."""
+        config = self.config.eval
+        if config and config.final_video and not self.remaining():
+            return self.folder.path / VIDEO_FILE
+        if config and config.capture_videos:
+            return self.folder.path / "videos" / f"step-{self.learner.steps:012d}.gif"
+        return None
+
+    def _log(self, metrics: Metrics) -> None:
+        self.folder.log(metrics)
+        video = self._video() if "eval/return" in metrics else None
+        self.trackers.log(metrics, video if video and video.exists() else None)
 
     def _job(self, stream: str) -> Job:
         config = self.config

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from envs.errors import require, require_within
-from experiments.command import plain_errors, settings_from_arguments
-from experiments.playing import USAGE, Playing, out_path
+from experiments.command import out_path, plain_errors, settings_from_arguments
+from experiments.playing import USAGE, Playing
 
 
 @dataclass(kw_only=True)
@@ -34,7 +34,8 @@ def play(request: Request) -> None:
     screen = None if out else Screen(Console(), request.fps)
     with request.evaluator(screen, episodes=1, capture_videos=bool(out)) as evaluator:
         scores = evaluator.evaluate(request.job("play command", out))
-    from experiments.display import Display, figures
+    from experiments.display import Display
+    from experiments.wording import figures
 
     Display().say(figures({k: x for k, x in scores.items() if k != "eval/episodes"}, "eval/"))
 

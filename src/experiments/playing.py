@@ -90,13 +90,3 @@ class Playing:
         from experiments.checkpoint import read_facts
 
         return read_facts(find_checkpoint(self.checkpoint)) if self.checkpoint else {}
-
-
-def out_path(name: str | None, setting: str, suffix: str | None = None) -> Path | None:
-    """A file to write, checked before any work."""
-    if name is None:
-        return None
-    path = Path(name).expanduser()
-    require(not path.is_dir(), f"{setting} must name a file, and {path} is a folder")
-    require(suffix in (None, path.suffix.lower()), f"{setting} must name a {suffix} file")
-    return path

@@ -1,8 +1,8 @@
-"""Builds a run from its config, and sees it through."""
+"""Sees a run through."""
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,39 +12,40 @@ from rich.console import Console
 
 from agents.compute import Compute
 from agents.learner import LearnedPolicy, Learner, Metrics
-from agents.policy import NetworkPolicy
-from agents.ppo.rollout import choose_groups
 from agents.replicas import on_all_cores
-from envs.captures import Recording, rewind
+from envs.captures import rewind
 from envs.errors import EnvError, UserError, require
 from envs.factory import EnvFactory, Source
 from envs.settings import build
-from envs.vector import VecEnv
-from experiments import hardware, provenance
-from experiments.agent import Agent
+from experiments import provenance
+from experiments.agent import for_users
+from experiments.assembly import Parts, assemble
 from experiments.banner import banner
 from experiments.checkpoint import read_facts, restore, sound_checkpoint
 from experiments.config.compose import with_env
 from experiments.config.schema import TrainConfig
 from experiments.curriculum import Curriculum, plain_data
 from experiments.diagnostics import logging_from, tracing
-from experiments.display import Display, worded
-from experiments.evaluation import Evaluator
+from experiments.display import Display
 from experiments.folder import (
     CONFIG_FILE,
     SUMMARY_FILE,
     RunFolder,
+    cause_of,
     claim,
     default_folder,
+    find_checkpoint,
+    note_failure,
     write_json,
     write_yaml,
 )
-from experiments.learners import make_learner
 from experiments.loop import Loop, Progress
-from experiments.screen import Screen
+from experiments.ranks import Leader, Ranks, follow, joined
+from experiments.signals import Interrupted
+from experiments.tracking.trackers import check_installed, tracking
+from experiments.wording import worded
 
 OnUpdate = Callable[[Metrics], object]
-_WATCHED_SECONDS = 15  # of each evaluation, with eval.render
 
 
 class Run(NamedTuple):
@@ -69,18 +70,58 @@ def fit(
         folder: the run folder, by default a new one under `data_dir`.
         on_update: called with the metrics of each update. If it returns a dict, those attributes
             are set on every training env.
+
+    Under torchrun every rank calls this. Only rank 0's config counts, and only it gets a summary.
     """
+    if (ranks := joined()) and ranks.rank:
+        return follow_leader(ranks, env)
     # A checked copy, to record choices in.
     config = with_env(config, env) if env else build(TrainConfig, asdict(config))
+    check_installed(config)
     path = config.resume or folder or default_folder(config.data_dir, config.env.name, config.name)
+    if ranks:
+        ranks.broadcast((asdict(config), str(path)))
+    with logging_from(config.log_level), _naming_memory(config), ExitStack() as stack:
+        display = stack.enter_context(Display(quiet=config.quiet))
+        console = Console() if config.quiet else display.console
+        parts = assemble(config, EnvFactory(config.env, env, config.seed), console, ranks, stack)
+        claimed = stack.enter_context(claim(Path(path).expanduser(), resume=bool(config.resume)))
+        learner: Learner = parts.learner
+        curriculum: Curriculum | Leader = parts.curriculum
+        if ranks:
+            learner = curriculum = stack.enter_context(_leading(ranks, parts))
+        return _Training(config, display, parts, learner, curriculum, claimed).run(on_update)
+
+
+def follow_leader(ranks: Ranks, env: Source | None = None) -> Run:
+    """The part of a rank other than 0."""
+    data, path = ranks.broadcast()
+    config = build(TrainConfig, data | dict.fromkeys(("eval", "capture_samples", "init_from")))
+    with logging_from(config.log_level), _naming_memory(config), ExitStack() as stack:
+        factory = EnvFactory(
+            config.env, env, config.seed, first=ranks.rank * config.rollout.num_envs // ranks.size
+        )
+        parts = assemble(config, factory, Console(), ranks, stack)
+        follow(ranks, parts.learner, parts.curriculum)
+    return Run(Path(path), {}, for_users(parts.learner.policy))
+
+
+@contextmanager
+def _leading(ranks: Ranks, parts: Parts) -> Iterator[Leader]:
+    """A failure may find the followers in mid-step. They learn of it when this process ends."""
+    leader = Leader(ranks, parts.learner, parts.curriculum)
     try:
-        with logging_from(config.log_level), ExitStack() as stack:
-            display = stack.enter_context(Display(quiet=config.quiet))
-            training = _Training.build(
-                config, EnvFactory(config.env, env, config.seed), display, stack
-            )
-            claimed = claim(Path(path).expanduser(), resume=bool(config.resume))
-            return training.run(stack.enter_context(claimed), on_update)
+        yield leader
+    except Interrupted:
+        leader.dismiss()
+        raise
+    leader.dismiss()
+
+
+@contextmanager
+def _naming_memory(config: TrainConfig) -> Iterator[None]:
+    try:
+        yield
     except torch.OutOfMemoryError:
         size = config.optim.micro_bs or config.optim.bs
         mend = f"set optim.micro_bs below {size}, or lower rollout.num_envs or rollout.steps"
@@ -89,79 +130,47 @@ def fit(
 
 @dataclass(frozen=True)
 class _Training:
-    """All that a run needs but its folder."""
+    """A run in its folder."""
 
     config: TrainConfig
     display: Display
-    cores: int
-    compute: Compute
-    learner: Learner
-    evaluator: Evaluator | None
-    curriculum: Curriculum
-    recording: Recording | None
+    parts: Parts
+    learner: Learner  # these two are those of `parts`, or stand for all ranks
+    curriculum: Curriculum | Leader
+    folder: RunFolder
 
-    @staticmethod
-    def build(
-        config: TrainConfig, factory: EnvFactory, display: Display, stack: ExitStack
-    ) -> "_Training":
-        """Replaces each `auto` in the config with its choice. `stack` closes what is opened."""
-        rollout, cores = config.rollout, hardware.cores()
-        rollout.processes = factory.processes(rollout.processes, rollout.num_envs, cores)
-        size = (factory.players(), 1) if config.clone else (rollout.num_envs, rollout.processes)
-        env = stack.enter_context(closing(factory.open(*size)))
-        device = hardware.choose_device(config.device, cuda=config.cuda)
-        compute = stack.enter_context(
-            hardware.computing(config, device, _settle(config, env, device, cores))
-        )
-        recording = evaluator = None
-        if limit := config.capture_samples:
-            recording = Recording(
-                env.spaces, limit, config.capture_samples_subsample, logits=config.capture_logits
-            )
-        learner = make_learner(config, env, compute, recording)
-        if config.eval:
-            console = Console() if config.quiet else display.console
-            screen = Screen(console, seconds=_WATCHED_SECONDS) if config.eval.render else None
-            evaluator = Evaluator(
-                config.eval, factory, learner.policy, compute, rollout.processes, screen
-            )
-            stack.callback(evaluator.close)
-        curriculum = Curriculum(env, compute.team)
-        return _Training(config, display, cores, compute, learner, evaluator, curriculum, recording)
-
-    def run(self, folder: RunFolder, on_update: OnUpdate | None) -> Run:
+    def run(self, on_update: OnUpdate | None) -> Run:
         """Train from wherever the folder has got to."""
-        config, learner, path = self.config, self.learner, folder.path
-        progress = self._go_back(folder)
+        config, parts, path = self.config, self.parts, self.folder.path
+        progress, listeners = self._go_back(), [self.display.update]
         write_yaml(path / CONFIG_FILE, asdict(config) | {"resume": None})
-        loop = Loop(
-            config, learner, self.evaluator, folder, progress, [self.display.update], self.recording
-        )
-        self.display.facts(
-            f"Ennead: {config.algo} on {config.env.name}", banner(loop, self.compute, self.cores)
-        )
-        try:
-            figures = self._run_together(loop, on_update)
-        except EnvError as error:
-            loop.save()
-            saved = f"Saved at {learner.steps:,} frames in {path}"
-            raise EnvError(f"{error}\n{saved}") from error.__cause__
-        summary = figures | {
-            "versions": provenance.versions(),
-            "git_commit": provenance.git_commit(),
-        }
-        write_json(path / SUMMARY_FILE, summary)
-        self.display.facts("Done", worded(figures) | {"folder": str(path)})
-        policy = learner.policy
-        return Run(
-            path,
-            summary,
-            Agent(policy.network, policy.compute) if type(policy) is NetworkPolicy else policy,
-        )
+        with tracking(config, path, self.learner.steps) as trackers:
+            loop = Loop(
+                config,
+                self.learner,
+                parts.evaluator,
+                self.folder,
+                progress,
+                listeners,
+                parts.recording,
+                trackers,
+            )
+            rows = banner(loop, parts.compute, parts.cores)
+            self.display.facts(f"Ennead: {config.algo} on {config.env.name}", rows)
+            with self._noting_failure(loop):
+                figures = self._run_together(loop, on_update)
+            summary = figures | {
+                "versions": provenance.versions(),
+                "git_commit": provenance.git_commit(),
+            }
+            write_json(path / SUMMARY_FILE, summary)
+            self.display.facts("Done", worded(figures) | {"folder": str(path)})
+            trackers.tell(lambda tracker: tracker.conclude(summary, find_checkpoint(path)))
+        return Run(path, summary, for_users(self.learner.policy))
 
-    def _go_back(self, folder: RunFolder) -> Progress:
+    def _go_back(self) -> Progress:
         """To the latest checkpoint. A run that died before its first begins again."""
-        progress = Progress()
+        progress, folder = Progress(), self.folder
         if checkpoint := sound_checkpoint(folder.path):
             progress = build(Progress, read_facts(checkpoint)["progress"])
             restore(self.learner, checkpoint)
@@ -171,21 +180,35 @@ class _Training:
             done <= budget, f"the run is already at {done:,} frames, past a budget of {budget:,}"
         )
         folder.rewind(progress.logged_bytes)
-        rewind(folder.path / "captures" / "eval", self.learner.steps)
-        if self.recording:
-            self.recording.open(folder.path / "captures" / "train", self.learner.steps)
+        rewind(folder.path / "captures" / "eval", done)
+        if self.parts.recording:
+            self.parts.recording.open(folder.path / "captures" / "train", done)
         return progress
 
+    @contextmanager
+    def _noting_failure(self, loop: Loop) -> Iterator[None]:
+        """An env's failure leaves the learner whole, unless other ranks are then in mid-step."""
+        try:
+            yield
+        except Exception as error:
+            note_failure(self.folder.path, cause_of(error))
+            if not isinstance(error, EnvError) or isinstance(self.learner, Leader):
+                raise
+            loop.save()
+            saved = f"Saved at {self.learner.steps:,} frames in {self.folder.path}"
+            raise EnvError(f"{error}\n{saved}") from error.__cause__
+
     def _run_together(self, loop: Loop, on_update: OnUpdate | None) -> Metrics:
-        """Run a loop on all cores. A user's own learner may have side effects, so is not copied."""
-        config, compute = self.config, Compute() if self.config.learner else self.compute
+        """Run a loop on all cores. Learners that may have side effects are not copied."""
+        config, own = self.config, self.parts.compute
+        compute = Compute() if config.learner or isinstance(self.learner, Leader) else own
         with ExitStack() as stack:
-            together = on_all_cores(compute, self.learner, self.evaluator, self.curriculum)
+            together = on_all_cores(compute, self.learner, self.parts.evaluator, self.curriculum)
             learner, evaluator, curriculum = stack.enter_context(together)
             chores = [torch.cuda.empty_cache] * config.cuda_empty_cache
             if config.profile:
                 trace = tracing(
-                    loop.folder.path / "profile", self.compute.device, memory=config.profile_memory
+                    loop.folder.path / "profile", own.device, memory=config.profile_memory
                 )
                 chores.append(stack.enter_context(trace))
 
@@ -199,13 +222,3 @@ class _Training:
 
             listeners = [*loop.listeners, after_update]
             return replace(loop, learner=learner, evaluator=evaluator, listeners=listeners).run()
-
-
-def _settle(config: TrainConfig, env: VecEnv, device: torch.device, cores: int) -> int:
-    """Replace each `auto` that is left with its choice, and return the number of threads."""
-    config.device, config.fused_kernels = str(device), hardware.is_fused(config, device)
-    groups = config.rollout.groups = choose_groups(config.rollout, env, device)
-    if config.threads == "auto":  # more would have nothing to do
-        chunks = max(config.optim.bs // (config.optim.micro_bs or config.optim.bs), 4)
-        config.threads = min(cores, max(groups, chunks if device.type == "cpu" else 1))
-    return config.threads

@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NoReturn
 
 
@@ -43,20 +44,34 @@ class Signals:
             self.stop()
 
 
+_CURRENT: ContextVar[Signals | None] = ContextVar("signals", default=None)
+
+
+def pass_on(number: int) -> None:
+    """Take a signal that another process of the run got. It never counts as a second."""
+    if signals := _CURRENT.get():
+        signals.note(number)
+
+
 @contextmanager
-def deferred_signals(farewell: Callable[[], str]) -> Iterator[Signals]:
+def deferred_signals(
+    farewell: Callable[[], str], on_signal: Callable[[], object] = lambda: None
+) -> Iterator[Signals]:
     """Catch signals, if this is the main thread. `farewell` words the message for a stop."""
     signals, is_main = Signals(farewell), threading.current_thread() is threading.main_thread()
     usual = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
 
     def handle(number: int, _frame: object) -> None:
         signal.signal(number, usual[signal.Signals(number)])
+        on_signal()
         signals.note(number)
 
     for number in usual:
         signal.signal(number, handle)
+    token = _CURRENT.set(signals)
     try:
         yield signals
     finally:
+        _CURRENT.reset(token)
         for number, handler in usual.items():
             signal.signal(number, handler)

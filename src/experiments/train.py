@@ -8,7 +8,9 @@
     python -m experiments.train resume=RUN                go on with a run folder
     python -m experiments.train env=xor init_from=RUN     start a new run from its network
     python -m experiments.train config=RUN seed=2         run a saved config again
-    python -m experiments.train -m seed=1,2,3             one run for each value
+    python -m experiments.train -m seed=1,2,3             one run for each value, in parallel
+    python -m experiments.train sweep=lr env=xor          a sweep from multirun/sweep/
+    python -m experiments.train track=true                also log to Weights & Biases
 
 Each env brings its own tuned recipe, and recipe=none leaves the plain defaults. Hydra's own flags
 are under --hydra-help. The options of each group, as in group=option:
@@ -84,6 +86,11 @@ def main() -> None:
     flags = [argument for argument in arguments if "=" not in argument]
     if {"-h", "--help"} & set(flags):
         _show_help()
+    elif "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
+        from experiments.ranks import Ranks
+        from experiments.run import follow_leader
+
+        follow_leader(Ranks())  # which needs no arguments, and none of the leader's files
     elif flags in (["--cfg", "job"], ["-c", "job"]):
         config = load_config([argument for argument in arguments if "=" in argument])
         print(as_yaml(asdict(config)), end="")

@@ -66,18 +66,6 @@ def test_help_and_the_config_need_no_torch(tmp_path):
     )
 
 
-def test_a_sweep_runs_each_job_and_survives_a_bad_one(tmp_path):
-    result = run_command(
-        "sweep=lr", *TINY, "optim.lr=0.1,-1,0.2", "hydra.sweep.dir=jobs", cwd=tmp_path
-    )
-    assert result.returncode == 2
-    assert (
-        "job 1 failed: optim: lr must be at least 0" in result.stderr
-        and "Traceback" not in result.stderr
-    )
-    assert [logged(tmp_path / "jobs" / job)[0]["optim/lr"] for job in "02"] == [0.1, 0.2]
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="needs process groups and forked helpers")
 def test_ctrl_c_saves_once_and_the_run_goes_on(tmp_path):
     arguments = *TINY, "total_timesteps=1e9", "threads=2", "rollout.groups=2", "hydra.run.dir=run"

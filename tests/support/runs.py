@@ -3,12 +3,17 @@
 import json
 import subprocess
 import sys
+import time
 
 import experiments
 
 TINY = [
     *("env=multi_snake", "net.d_model=16", "rollout.num_envs=8", "rollout.steps=8", "optim.bs=32"),
     *("total_timesteps=320", "eval.episodes=4", "eval.steps=20", "threads=1", "device=cpu"),
+]
+DIAL = [
+    *("env=custom", "env.id=support.sweep_envs:Dial", "rollout.num_envs=4", "rollout.steps=4"),
+    *("optim.bs=16", "total_timesteps=96", "eval.episodes=4", "rollout.processes=1", "device=cpu"),
 ]
 
 
@@ -32,3 +37,10 @@ def run_command(*arguments, cwd, module="train"):
     return subprocess.run(
         command(*arguments, module=module), cwd=cwd, capture_output=True, text=True, check=False
     )
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

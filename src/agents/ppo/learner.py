@@ -24,7 +24,7 @@ from agents.ppo.quick_gradient import QuickGradient
 from agents.ppo.rollout import Collector, Rollout
 from agents.returns import ReturnScaler, advantages, explained_variance
 from envs.batch import Ints
-from envs.episodes import averages
+from envs.episodes import training_figures
 from envs.streams import key_for
 
 
@@ -51,6 +51,7 @@ class PPO:
         self.batches = math.ceil(self.frames / optim.bs)  # an epoch
 
         self.descent = Descent(optim, self.network, self.compute, FIGURES)
+        self._first_frame = collector.first_env * collector.config.steps  # of this rank
         self._quick = threading.local()
         self.scaler = ReturnScaler(collector.env.num_envs, config.gamma)
         self.objective = fused_objective if self.compute.on_numba else objective
@@ -90,7 +91,7 @@ class PPO:
         self.steps += self.frames
         value = rollout.transitions.value.take(rollout.places)
         return {
-            **{f"episode/{name}": mean for name, mean in averages(rollout.episodes).items()},
+            **training_figures(rollout.episodes),
             **metrics,
             "ppo/explained_variance": explained_variance(value, goals.value),
             "time/rollout": collected - started,
@@ -132,7 +133,7 @@ class PPO:
             own = Goals(goals.advantage[run], goals.value[run])
             if quick := self._quick_gradient(rollout):
                 return quick(batch[run], own, shares)
-            key = key_for(self.seed, "dropout", self.steps, number, run.start)
+            key = key_for(self.seed, "dropout", self.steps, number, self._first_frame + run.start)
             return self._gradient((own, shares, np.array(key >> 1)), rollout.store.take(batch[run]))
 
         return self.all_reduce(
@@ -156,8 +157,9 @@ class PPO:
 
     def _batches(self, frames: Ints) -> Iterator[Ints]:
         generator = self._generator("shuffle")
-        for _ in range(self.optim.update_epochs):
-            yield from np.array_split(generator.permutation(frames), min(self.batches, len(frames)))
+        lacking = int(self.all_reduce(torch.tensor(max(self.batches - len(frames), 0))))
+        for _ in range(self.optim.update_epochs):  # every rank takes as many steps, and none empty
+            yield from np.array_split(generator.permutation(frames), max(self.batches - lacking, 1))
 
     def _weigh(
         self, rollout: Rollout, advantage: np.ndarray, batch: Ints, entropy: float

@@ -95,7 +95,7 @@ class Collector:
         self.league = (
             League(self_play, env, self.policies[0], seed) if self_play and has_past else None
         )
-        self.recording, self._first_env = recording, first_env
+        self.recording, self.first_env = recording, first_env
         self._lanes = [compute.lane() for _ in self.groups]
         self._keys = keys_for(seed, "act", env.num_envs, first_env)
         self.counter, self.clock = EpisodeCounter(env.num_envs), 0
@@ -194,7 +194,7 @@ class Collector:
                 if step.idle is not None:
                     skipped[t] |= step.idle
                 if tape:
-                    numbers = np.arange(envs.start, envs.stop) + self._first_env
+                    numbers = np.arange(envs.start, envs.stop) + self.first_env
                     tape.add(
                         obs,
                         actions,

@@ -30,8 +30,8 @@ from envs.errors import ConfigError, require
 from envs.registry import BUILT_IN, default_kwargs
 from envs.settings import build
 from experiments.config import recipes
-from experiments.config.overrides import changed, flatten, for_hydra, named_values
-from experiments.config.schema import TrainConfig
+from experiments.config.overrides import changed, differing, flatten, for_hydra, named_values
+from experiments.config.schema import RESUMABLE, TrainConfig, is_among
 from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint, is_path, run_around
 
 if TYPE_CHECKING:
@@ -41,14 +41,6 @@ if TYPE_CHECKING:
 PACKAGE, PRIMARY = "experiments.conf", "config"
 _ORIGIN = "_origin"  # where a config keeps its overrides, and what they gave
 Edit = Callable[[dict[str, Any]], None]  # changes composed data as a user changed a config by hand
-_RESUMABLE = (
-    *("resume", "total_timesteps", "max_train_time", "eval", "checkpoint", "env.validate"),
-    *("cuda", "device", "threads", "fused_kernels", "cuda_graphs", "cuda_empty_cache"),
-    *("torch_deterministic", "optim.micro_bs", "rollout.groups"),
-    *("rollout.processes", "env.timeout", "clone.epochs"),
-    *("profile", "profile_memory", "log_level", "quiet"),
-)
-
 
 ConfigStore.instance().store("schema", asdict(TrainConfig()))
 OmegaConf.register_new_resolver(
@@ -66,7 +58,7 @@ def load_config(
         overrides: changes to single values, after a path.
     """
     if isinstance(source, str | os.PathLike):
-        return check(changed(read_config(Path(source)), overrides), overrides)
+        return check(changed(_to_repeat(Path(source)), overrides), overrides)
     config = _composed([*source, *overrides])
     vars(config)[_ORIGIN] = [*source, *overrides], asdict(config)
     return config
@@ -134,7 +126,7 @@ def from_hydra(
         require(not source, "config= contradicts resume=, which has the run's own config")
         return _resumed(read_config(Path(str(data["resume"]))), overrides)
     if source:
-        data = changed(read_config(Path(str(source))), overrides)
+        data = changed(_to_repeat(Path(str(source))), overrides)
         del data["config"]
         return check(data, overrides)
     section = build(EnvConfig, data.get("env"), "env")
@@ -182,11 +174,9 @@ def _saved_nets(data: Mapping[str, Any]) -> dict[str, Any]:
 
 def _resumed(saved: dict[str, Any], overrides: Sequence[str]) -> TrainConfig:
     resumed = changed(saved, overrides)
-    before, after = dict(flatten(saved)), dict(flatten(resumed))
-    for key in before | after:
-        is_free = any(key == free or key.startswith(f"{free}.") for free in _RESUMABLE)
+    for key in differing(saved, resumed):
         require(
-            is_free or before.get(key) == after.get(key),
+            is_among(key, RESUMABLE),
             f"{key} cannot change in a resumed run: use init_from= to start a new one from it",
         )
     return check(resumed, overrides)
@@ -208,7 +198,7 @@ def check(
     is_waiting = not (source or config.env.id)  # for its env, which decides the network
     for key, value in flatten(named):
         for unused, why in config.unused().items():
-            is_moot = value is not None and f"{key}.".startswith(f"{unused}.") and not is_waiting
+            is_moot = value is not None and is_among(key, [unused]) and not is_waiting
             require(not is_moot, f"{key} has no effect here, as {why}: leave it out")
     for path, env in (("env", config.env), ("eval.env", config.eval and config.eval.env)):
         if env and (path == "env" or env != config.env):
@@ -235,6 +225,14 @@ def _fill_in(data: dict[str, Any], named: Mapping[str, Any]) -> None:
             data["algo"] = algo
     if data.get("algo") == "clone" and "vf_net" not in str(list(named)):
         data["vf_net"] = None
+
+
+def _to_repeat(path: Path) -> dict[str, Any]:
+    """A config for a new run. An earlier run's W&B settings and ranks stay behind."""
+    data, path = read_config(path), path.expanduser()
+    if run_around(path / CONFIG_FILE if path.is_dir() else path):
+        return {k: x for k, x in data.items() if not re.match(r"track$|wandb_|ranks$", str(k))}
+    return data
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -13,7 +13,11 @@ from envs.registry import BUILT_IN
 
 SECTIONS = ("env", "net", "optim", "ppo", "rollout", "eval")
 _GROUPS = (*SECTIONS, "recipe", "sweep")
+_TEXTS = ("name", "trial", "wandb_project_name", "wandb_entity", "wandb_group", "title")
 _PATHS = (
+    "runs",
+    "csv",
+    "png",
     "data_dir",
     "resume",
     "init_from",
@@ -51,7 +55,7 @@ def for_hydra(arguments: Iterable[str]) -> list[str]:
                 rewritten.append(f"++{key}=null")  # or it would be merged into the recipe's
             require(value or key not in _PATHS, f"{key}= names no path")
             if (
-                key in ("name", *_PATHS)
+                key in (*_TEXTS, *_PATHS)
                 and value != "null"
                 and not re.search(r"""[,'"\\{]""", value)
             ):
@@ -109,3 +113,9 @@ def flatten(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """The dotted keys whose values are not the same in two configs."""
+    old, new = dict(flatten(before)), dict(flatten(after))
+    return [key for key in old | new if old.get(key) != new.get(key)]

@@ -1,6 +1,7 @@
 """`TrainConfig`: every setting of a run. Sections that a learner or network owns live beside it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -92,6 +93,14 @@ class TrainConfig:
     resume: str | None = None  # a run folder to go on with
     init_from: str | None = None  # a run or checkpoint folder whose weights to start from
 
+    trial: str | None = None  # a label for these settings, which sweeps set and reports show
+    track: bool = False  # log to Weights & Biases
+    wandb_project_name: str = "ennead"  # the project to log to
+    wandb_entity: str | None = None  # its user or team; null for your own default
+    wandb_group: str | None = None  # a sweep sets its folder's name
+    wandb_tags: list[str] = field(default_factory=list)  # besides those of the env and algorithm
+    tensorboard: bool = False  # write TensorBoard's files under tensorboard/
+
     capture_samples: int | None = None  # training frames to record under captures/train
     capture_logits: bool = False  # also record the policy's whole distributions
     capture_samples_subsample: int = 1  # record one frame in this many, at random
@@ -103,6 +112,7 @@ class TrainConfig:
     cuda: bool = True  # whether device=auto may take a GPU
     device: str = "auto"  # or demand cpu, cuda, cuda:1 or mps
     threads: int | Auto = "auto"  # cores to use; results do not depend on it
+    ranks: int | Auto = "auto"  # processes that torchrun starts; a resumed run needs as many
     precision: str = "fp32"  # or bf16, or on CUDA tf32, for matrix products
     fused_kernels: bool | Auto = "auto"  # false runs their plain twins; auto fuses on a CPU only
     cuda_graphs: bool = False  # round sizes up to a few, and replay each as a graph
@@ -123,7 +133,14 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         require(self.version == VERSION, f"version must be {VERSION}, not {self.version}")
-        require(self.name.isprintable(), f"name must be printable text, not {self.name!r}")
+        for key in ("name", "trial", "wandb_project_name", "wandb_entity", "wandb_group"):
+            text = getattr(self, key) or ""
+            require(text.isprintable(), f"{key} must be printable text, not {text!r}")
+        require(all(0 < len(x) <= 64 for x in self.wandb_tags), "wandb_tags have 1 to 64 letters")
+        require(
+            re.fullmatch(r"[^/\\#?%:]{1,128}", self.wandb_project_name),
+            "wandb_project_name has 1 to 128 letters, and none of / \\ # ? % :",
+        )
         require_within(0, 2**63 - 1, seed=self.seed)
         require_among(("ppo", "clone", "custom"), algo=self.algo)
         require_among(("error", "warning", "info", "debug"), log_level=self.log_level)
@@ -167,11 +184,14 @@ class TrainConfig:
         """The keys that have no effect with these settings, and why."""
         keys = dict.fromkeys(("vf_net.d_qk", "vf_net.action_std"), "it has no action heads")
         keys |= _unused_capture_keys(self)
+        if not self.track:
+            own = ("wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags")
+            keys |= dict.fromkeys(own, "track is false")
         if not self.profile:
             keys["profile_memory"] = "profile is false"
         if self.clone:
-            own = ("ppo", "rollout", "self_play", "vf_net", "capture_samples", "env.validate")
-            keys |= dict.fromkeys(own, "cloning plays no env while it learns")
+            playing = ("ppo", "rollout", "self_play", "vf_net", "capture_samples", "env.validate")
+            keys |= dict.fromkeys(playing, "cloning plays no env while it learns")
             keys |= dict.fromkeys(("total_timesteps", "optim.update_epochs"), "clone.epochs counts")
         for name in ("net", "vf_net", "optim", "ppo", "eval"):
             if section := getattr(self, name):
@@ -180,3 +200,19 @@ class TrainConfig:
             cuda_only = ("cuda_graphs", "cuda_empty_cache")
             keys |= dict.fromkeys(cuda_only, "CUDA is ruled out")
         return keys
+
+
+# Keys, and sections, that say where and how visibly a run goes, and not what it learns.
+INCIDENTAL = (
+    *("resume", "checkpoint", "env.validate", "env.timeout", "rollout.processes", "rollout.groups"),
+    *("cuda", "device", "threads", "fused_kernels", "cuda_graphs", "cuda_empty_cache"),
+    *("torch_deterministic", "optim.micro_bs", "profile", "profile_memory", "log_level", "quiet"),
+    *("track", "tensorboard", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags"),
+)
+EXTENDING = ("total_timesteps", "max_train_time", "eval", "clone.epochs")  # even a finished run
+RESUMABLE = (*INCIDENTAL, *EXTENDING, "trial")
+
+
+def is_among(key: str, keys: Iterable[str]) -> bool:
+    """Whether a dotted key is one of `keys`, or lies in a section that is."""
+    return f"{key}.".startswith(tuple(f"{other}." for other in keys))

@@ -1,0 +1,8 @@
+# docs/sweeps.md explains these.
+_target_: hydra_plugins.ennead_sweeper.EnneadSweeper
+params: {}
+metric: auto
+maximise: true
+trials: null
+seeds: null
+final_seeds: null

@@ -1,0 +1,1 @@
+"""Grids and searches: many runs from one command."""
