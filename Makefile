@@ -28,7 +28,7 @@ bench: setup $(PEERS)/.peers
 	$(BIN)/python -m benchmarks.compare --peers $(PEERS)/bin/python $(ARGS)
 
 parity: $(PEERS)/.peers
-	PYTHONPATH=src:tests $(PEERS)/bin/python -m pytest -q benchmarks/peers/test_parity.py $(ARGS)
+	PYTHONPATH=src:tests $(PEERS)/bin/python -m pytest -q benchmarks/peers $(ARGS)
 
 gpu-check: setup
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
@@ -51,7 +51,8 @@ $(VENV)/.dev: $(VENV)/.core
 # Numba's cache misses edits to helpers that live in another file than their caller.
 $(VENV)/.kernels: src/agents/kernels/cpu/simd.py src/envs/compiled.py src/envs/jit.py \
 		src/agents/kernels/cpu/layers.py src/agents/kernels/cpu/products.py \
-		src/agents/kernels/cpu/launch.py src/envs/streams.py src/envs/snake/rules.py | $(VENV)/.core
+		src/agents/kernels/cpu/launch.py src/envs/streams.py src/envs/snake/rules.py \
+		src/agents/search/trees.py | $(VENV)/.core
 	find src -name '*.nb[ic]' -delete
 	touch $@
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import costs, many_runs, own_envs
+from benchmarks import costs, many_runs, off_policy, own_envs
 from benchmarks.runs import (
     PEERS,
     ROOT,
@@ -170,6 +170,7 @@ BENCHMARKS = {
         *own_envs.BENCHMARKS,
         *costs.BENCHMARKS,
         *many_runs.BENCHMARKS,
+        *off_policy.BENCHMARKS,
     )
 }
 

@@ -19,7 +19,7 @@ _UPDATES, _WARM_UP = 80, 20
 
 
 def tests() -> tuple[bool, str]:
-    """Kernels against their twins, graphs against eager calls, resuming, and short runs."""
+    """Kernels against their twins, graphs against eager calls, resuming, each algorithm."""
     workers = str(min(os.cpu_count() or 1, 8))
     command = [sys.executable, "-m", "pytest", "-q", "-n", workers, "-m", "gpu or triton"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO on a Gymnasium env. Writes its progress in the form of our metrics.jsonl.
+"""Stable-Baselines3's PPO or DQN on a Gymnasium env. Writes its progress like our metrics.jsonl.
 
 Usage, in the peers' venv: sb3_gym.py JOB, with the arguments of `main` as JSON.
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 import gymnasium
 import torch
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -32,14 +32,16 @@ class Scorer(BaseCallback):
         super().__init__()
         self.envs, self.interval, self.episodes, self.target = envs, interval, episodes, target
         self.started, self.scored, self.is_done = time.perf_counter(), 0, False
+        self.logged = 0
 
     def _on_step(self) -> bool:
         return not self.is_done
 
     def _on_rollout_start(self) -> None:
         steps, now = self.model.num_timesteps, time.perf_counter()
-        if not steps or self.is_done:
+        if not steps or self.is_done or steps - self.logged < 256:  # DQN's rollouts are tiny
             return
+        self.logged = steps
         line = {"step": steps, "seconds": now - self.started}
         if steps // self.interval > self.scored:
             self.scored = steps // self.interval
@@ -59,7 +61,8 @@ def main(
     envs: int,
     frames: int,
     seed: int,
-    ppo: dict[str, Any],
+    ppo: dict[str, Any] | None = None,
+    dqn: dict[str, Any] | None = None,
     wrappers: tuple[str, ...] = (),
     normalize: bool = False,
     falling: tuple[str, ...] = (),
@@ -78,6 +81,7 @@ def main(
             made = wrapper(made)
         return made
 
+    ppo = ppo or {}
     torch.set_num_threads(threads)
     vector = SubprocVecEnv if subprocesses else DummyVecEnv
     training = make_vec_env(create, envs, seed, vec_env_cls=vector)
@@ -86,7 +90,7 @@ def main(
         training = VecNormalize(training, gamma=ppo.get("gamma", 0.99))
         scoring = VecNormalize(scoring, training=False, norm_reward=False)
     ppo |= {name: LinearSchedule(ppo[name], 0, 1) for name in falling}
-    model = PPO("MlpPolicy", training, seed=seed, device="cpu", **ppo)
+    model = (DQN if dqn else PPO)("MlpPolicy", training, seed=seed, device="cpu", **(dqn or ppo))
     model.learn(frames, Scorer(scoring, interval, episodes, target))
 
 

@@ -13,7 +13,7 @@ from agents.compute import Compute
 from agents.config import OptimConfig
 from agents.frames import Frames
 from agents.learner import AllReduce, DivergenceError, Metrics, State, nested, part
-from agents.nets.actor_critic import ActorCritic
+from agents.nets.network import Network
 from agents.optimizer import Optimizer
 from envs.errors import require
 
@@ -24,10 +24,10 @@ class Descent:
     """A *total* is the flat gradient of a batch, followed by one number for each of `figures`."""
 
     def __init__(
-        self, config: OptimConfig, network: ActorCritic, compute: Compute, figures: Sequence[str]
+        self, config: OptimConfig, network: Network, compute: Compute, figures: Sequence[str]
     ) -> None:
         self.config, self.network, self.compute, self.figures = config, network, compute, figures
-        matrices = [m for encoder in network.encoders for m in encoder.hidden_matrices()]
+        matrices = network.hidden_matrices()
         require(
             matrices or config.kind != "muon",
             "muon trains the layers inside the encoder, and there are none: set optim=adamw",
@@ -85,7 +85,7 @@ class Descent:
         if broken := [f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)]:
             raise DivergenceError(
                 f"training diverged after {steps:,} frames: {', '.join(broken)}. "
-                "Lower optim.lr, or set ppo.scale_returns=true if the rewards are large"
+                "Lower optim.lr, or scale large rewards, as ppo.scale_returns=true does"
             )
         return metrics | {"optim/lr": rate * self.config.lr, "optim/steps": count}
 

@@ -71,7 +71,7 @@ class Targets:
     def __init__(
         self, logits: Tensor, allowed: Tensor, options: Segments, actors: Segments
     ) -> None:
-        self.actors, self.options = actors, options
+        self.logits, self.actors, self.options = logits, actors, options
         self.log_probs = options.log_softmax(logits.where(allowed, MASKED))  # [options]
 
     def draw(self, noise: Tensor | None) -> Sequence[Tensor]:

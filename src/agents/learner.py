@@ -78,6 +78,16 @@ class Learner(Protocol):
         """Go on exactly as the learner that gave `state` would have, given its policy."""
 
 
+class Archive(Protocol):
+    """What a learner adds if much of its state never changes, so that it is written only once."""
+
+    def pieces(self) -> list[str]:
+        """Names the unchanging parts of its state. `restore` gets each `nested` in the rest."""
+
+    def piece(self, name: str) -> State:
+        """One of those."""
+
+
 def nested(prefix: str, state: Mapping[str, T]) -> dict[str, T]:
     """A part's state under its name."""
     return {f"{prefix}.{name}": tensor for name, tensor in state.items()}

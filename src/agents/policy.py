@@ -1,31 +1,24 @@
 """Acting with a network."""
 
-import json
 import threading
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any, Generic, NamedTuple, Self
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save
 from torch import Tensor
 
 from agents.compute import Compute
 from agents.frames import Frames
 from agents.kernels.cpu.labels import draw_rows
 from agents.nets.actor_critic import ActorCritic
-from agents.nets.config import NetConfig
 from agents.nets.quick_roguenet import QuickRogueNet, has_twin
-from agents.ragged import Array, Column, concatenate, slice_frames
+from agents.ragged import Array, Column, concatenate
+from agents.stored import StoredPolicy
 from envs.batch import Actions, Batch, Floats, Ints
 from envs.jit import array_jit
-from envs.settings import build
-from envs.spaces import Categorical, Continuous, SelectEntity, Spaces
+from envs.spaces import Categorical, Continuous, SelectEntity
 from envs.streams import Keys, fold
-from envs.validation import check_features, check_structure
-
-WEIGHTS_FILE, SETTINGS_FILE = "policy.safetensors", "policy.json"
 
 
 class Taken(NamedTuple, Generic[Array]):
@@ -52,28 +45,16 @@ class Turn(NamedTuple):
     loads: np.ndarray  # [B]
 
 
-class NetworkPolicy:
-    """A `LearnedPolicy`. With CUDA graphs, threads that act at once each need their own."""
+class NetworkPolicy(StoredPolicy[ActorCritic]):
+    """Acts by its heads. With CUDA graphs, threads that act at once each need their own."""
 
     def __init__(self, network: ActorCritic, compute: Compute) -> None:
-        self.network, self.compute = network.to(compute.device), compute
+        super().__init__(network, compute)
         self._has_twin = has_twin(network, compute)
         self._local = threading.local()  # for each thread's twin
         self._choose = compute.replayed(self._choose_on_device)
 
-    @property
-    def spaces(self) -> Spaces:
-        """What it was built to see and do."""
-        return self.network.spaces
-
-    def act(self, batch: Batch, /, keys: Keys | None = None) -> Actions:
-        """Draw with one key per frame, or without keys take the likeliest action."""
-        check_structure(self.spaces, batch, batch.size)
-        check_features(self.spaces, batch)
-        return self.decide(batch, keys)
-
     def decide(self, batch: Batch, keys: Keys | None) -> Actions:
-        """`act` on a batch that has been checked."""
         if not self._has_twin:
             return self.play(batch, keys).actions
         records = self._play_quickly(*self.network.prepare(batch), keys)
@@ -113,7 +94,6 @@ class NetworkPolicy:
 
     @torch.inference_mode()
     def logits(self, batch: Batch) -> dict[str, np.ndarray]:
-        """The `Distribution.record` of each action."""
         found = []
         for piece in self.fitting(*self.network.prepare(batch)):
             actions = self.network(self.compute.upload(piece), self.compute).actions
@@ -129,39 +109,8 @@ class NetworkPolicy:
             torch.cat([self.network(piece, self.compute).value for piece in pieces]).cpu().numpy()
         )
 
-    def save(self, folder: Path) -> None:
-        """Write the spaces, settings and weights."""
-        network = self.network
-        settings = {
-            "spaces": network.spaces.to_dict(),
-            "net": asdict(network.config),
-            "vf_net": network.value_config and asdict(network.value_config),
-        }
-        (folder / SETTINGS_FILE).write_text(json.dumps(settings, indent=2), encoding="utf-8")
-        weights = {name: x.to("cpu", copy=True) for name, x in network.state_dict().items()}
-        (folder / WEIGHTS_FILE).write_bytes(save(weights))
-
-    @classmethod
-    def load(cls, folder: Path, compute: Compute) -> Self:
-        """The inverse of `save`."""
-        settings = json.loads((folder / SETTINGS_FILE).read_bytes())
-        value_config = settings["vf_net"] and build(NetConfig, settings["vf_net"], "vf_net")
-        config, spaces = (
-            build(NetConfig, settings["net"], "net"),
-            Spaces.from_dict(settings["spaces"]),
-        )
-        policy = cls(ActorCritic(spaces, config, value_config), compute)
-        policy.load_weights(folder)
-        return policy
-
-    def load_weights(self, folder: Path) -> None:
-        """Take on the weights and normalisers of a saved policy of the same shape."""
-        self.network.load_state_dict(load_file(folder / WEIGHTS_FILE))
-
-    def fitting(self, tree: Array, loads: np.ndarray) -> list[Array]:
-        """A tree on the host, in pieces that each fit in memory."""
-        runs = self.compute.fitting(loads)
-        return [tree] if len(runs) == 1 else [slice_frames(tree, run) for run in runs]
+    def settings(self) -> dict[str, Any]:
+        return {"vf_net": self.network.value_config and asdict(self.network.value_config)}
 
     def _play_quickly(
         self, frames: Frames[np.ndarray], loads: np.ndarray, keys: Keys | None

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from agents.compute import Compute
 from agents.learner import LearnedPolicy
-from agents.nets.actor_critic import ActorCritic
-from agents.policy import NetworkPolicy
+from agents.stored import StoredPolicy
 from envs.batch import Batch
 from envs.errors import EnvError
 from envs.hosting.adapter import Interpreter
@@ -20,11 +18,13 @@ from envs.streams import Keys
 from envs.validation import check_features, check_options
 
 
-class Agent(NetworkPolicy):
-    """What `load_policy` returns."""
+class Agent:
+    """What `load_policy` returns. It is a `LearnedPolicy` too."""
 
-    def __init__(self, network: ActorCritic, compute: Compute) -> None:
-        super().__init__(network, compute)
+    def __init__(self, policy: StoredPolicy[Any]) -> None:
+        self.policy, self.network, self.spaces = policy, policy.network, policy.spaces
+        self.compute, self.logits = policy.compute, policy.logits
+        self.save, self.load_weights = policy.save, policy.load_weights
         self._interpreters: dict[type, Interpreter] = {}
 
     def act(
@@ -45,7 +45,7 @@ class Agent(NetworkPolicy):
         if (mask if isinstance(observation, Batch) else keys) is not None:
             raise EnvError("a Batch holds its own masks, and only a Batch takes keys")
         if isinstance(observation, Batch):
-            return super().act(observation, _keys(rng, observation.size) if rng else keys)
+            return self.policy.act(observation, _keys(rng, observation.size) if rng else keys)
         return self.act_many([observation], masks=[mask], rng=rng)[0]
 
     def act_many(
@@ -71,7 +71,7 @@ class Agent(NetworkPolicy):
         batch, where = own.batch(shown), "observation {}".format
         check_features(self.spaces, batch, where)
         check_options(batch, where)
-        actions = self.decide(batch, _keys(rng, batch.size) if rng else None)
+        actions = self.policy.decide(batch, _keys(rng, batch.size) if rng else None)
         return list(map(own.action, shown, own.moves(actions, shown)))
 
     def _interpreter(self, kind: type) -> Interpreter:
@@ -89,7 +89,7 @@ class Agent(NetworkPolicy):
 
 def for_users(policy: LearnedPolicy) -> LearnedPolicy:
     """A learner's policy as `load_policy` would give it."""
-    return Agent(policy.network, policy.compute) if type(policy) is NetworkPolicy else policy
+    return Agent(policy) if isinstance(policy, StoredPolicy) else policy
 
 
 def _keys(rng: np.random.Generator, count: int) -> Keys:

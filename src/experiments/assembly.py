@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from rich.console import Console
 
+from agents.arena import choose_groups
 from agents.compute import Compute
 from agents.config import RolloutConfig
 from agents.learner import Learner
-from agents.ppo.rollout import choose_groups
 from envs.captures import Recording
 from envs.errors import require
 from envs.factory import EnvFactory
@@ -54,7 +54,10 @@ def assemble(
     groups = config.rollout.groups = choose_groups(rollout, env, device)
     if config.threads == "auto":  # more would have nothing to do
         chunks = max(config.optim.bs // (config.optim.micro_bs or config.optim.bs), 4)
-        config.threads = min(cores, max(groups, chunks if device.type == "cpu" else 1))
+        is_light = config.replay and config.net.kind == "mlp"  # each core would hold the replay too
+        config.threads = min(
+            cores, max(groups, chunks if device.type == "cpu" and not is_light else 1)
+        )
     compute = stack.enter_context(hardware.computing(config, device, config.threads))
     recording = evaluator = None
     if limit := config.capture_samples:

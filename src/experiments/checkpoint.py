@@ -10,16 +10,17 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from agents.compute import Compute
-from agents.learner import LearnedPolicy, Learner
-from agents.policy import SETTINGS_FILE, WEIGHTS_FILE
+from agents.learner import Archive, LearnedPolicy, Learner, nested
+from agents.loading import load
+from agents.stored import SETTINGS_FILE, WEIGHTS_FILE
 from envs.classes import refuse_code_from
 from envs.errors import UserError
 from envs.files import sync
@@ -34,6 +35,7 @@ from experiments.folder import (
 
 FORMAT = 1
 STATE_FILE, CHECKSUMS_FILE = "learner.safetensors", "checksums.json"
+_PIECE = ".piece.safetensors"
 _log = logging.getLogger(__name__)
 
 
@@ -55,6 +57,7 @@ def save_checkpoint(
         learner.policy.save(draft)
         (draft / STATE_FILE).write_bytes(save(learner.state()))
         sums = {file.name: _checksum(file) for file in sorted(draft.glob("*.safetensors"))}
+        sums |= _save_pieces(learner, draft, latest_checkpoint(run))
         (draft / CHECKSUMS_FILE).write_text(json.dumps(sums), encoding="utf-8")
         write_facts(draft, facts)
         sync(*draft.iterdir(), draft)
@@ -66,6 +69,21 @@ def save_checkpoint(
     finally:
         shutil.rmtree(draft, ignore_errors=True)  # which may hold the last room on the disk
     _log.info("saved %s", folder)
+
+
+def _save_pieces(learner: Learner, draft: Path, earlier: Path | None) -> dict[str, int]:
+    """Links those that the earlier checkpoint has, and writes the rest. Returns their checksums."""
+    known, sums = _checksums(earlier) if earlier else {}, {}
+    for name in getattr(learner, "pieces", list)():
+        file = draft / f"{name}{_PIECE}"
+        with suppress(OSError):  # a file system may have no hard links
+            if earlier and file.name in known:
+                file.hardlink_to(earlier / file.name)
+                sums[file.name] = known[file.name]
+        if file.name not in sums:
+            file.write_bytes(save(cast(Archive, learner).piece(name)))
+            sums[file.name] = _checksum(file)
+    return sums
 
 
 def sound_checkpoint(run: Path) -> Path | None:
@@ -140,7 +158,10 @@ def restore(learner: Learner, folder: Path) -> None:
     """Put a learner back where a checkpoint found it."""
     load_weights(learner.policy, folder)
     with _reading(folder):
-        learner.restore(load_file(folder / STATE_FILE))
+        state = load_file(folder / STATE_FILE)
+        for file in folder.glob(f"*{_PIECE}"):
+            state |= nested(file.name.removesuffix(_PIECE), load_file(file))
+        learner.restore(state)
 
 
 def load_policy(path: str | os.PathLike[str], compute: Compute | None = None) -> Agent:
@@ -150,7 +171,7 @@ def load_policy(path: str | os.PathLike[str], compute: Compute | None = None) ->
     with _reading(folder):
         _refuse_code(folder / SETTINGS_FILE, json.loads((folder / SETTINGS_FILE).read_bytes()))
         _verify(folder, [WEIGHTS_FILE])
-        return Agent.load(folder, compute or Compute())
+        return Agent(load(folder, compute or Compute()))
 
 
 def _refuse_code(file: Path, saved: Any) -> None:
@@ -170,9 +191,14 @@ def _checksum(file: Path) -> int:
     return zlib.crc32(file.read_bytes())
 
 
+def _checksums(folder: Path) -> dict[str, int]:
+    """By file. Converted weights have none."""
+    file = folder / CHECKSUMS_FILE
+    return dict(json.loads(file.read_bytes())) if file.exists() else {}
+
+
 def _verify(folder: Path, names: Container[str] | None = None) -> None:
-    """Refuse files that have changed since they were saved. Converted weights have no checksums."""
-    if (folder / CHECKSUMS_FILE).exists():
-        for name, checksum in json.loads((folder / CHECKSUMS_FILE).read_bytes()).items():
-            if (names is None or name in names) and _checksum(folder / Path(name).name) != checksum:
-                raise ValueError(f"{name} is damaged")
+    """Refuse files that have changed since they were saved."""
+    for name, checksum in _checksums(folder).items():
+        if (names is None or name in names) and _checksum(folder / Path(name).name) != checksum:
+            raise ValueError(f"{name} is damaged")

@@ -23,6 +23,11 @@ _LIVE_SECONDS, _PLAIN_SECONDS = 0.25, 5.0  # between refreshes
 _HEALTH = (
     "loss/clone",
     "loss/holdout",
+    "loss/td",
+    "dqn/q",
+    "dqn/epsilon",
+    "loss/reward",
+    "muzero/error",
     "loss/entropy",
     "ppo/kl",
     "ppo/clip_fraction",

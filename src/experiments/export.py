@@ -10,6 +10,7 @@ import logging
 import warnings
 from dataclasses import dataclass
 
+from envs.errors import require
 from experiments.command import out_path, plain_errors, settings_from_arguments
 from experiments.extras import require_extra
 from experiments.folder import find_checkpoint
@@ -28,11 +29,15 @@ def main(request: Request) -> None:
     folder, out = find_checkpoint(request.checkpoint), out_path(request.out, "out", ".onnx")
     require_extra("onnxscript", "export", "exporting")
     from agents.export import export, inputs_of
+    from agents.nets.actor_critic import ActorCritic
     from experiments.checkpoint import load_policy
     from experiments.display import Display
 
     assert out is not None
     policy = load_policy(folder)
+    require(
+        isinstance(policy.network, ActorCritic), "MuZero acts by search, which ONNX cannot hold"
+    )
     out.parent.mkdir(parents=True, exist_ok=True)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter's, about its own insides

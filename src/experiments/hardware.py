@@ -75,7 +75,7 @@ def computing(config: TrainConfig, device: torch.device, threads: int) -> Iterat
             team=Team(threads),
             bf16=config.precision == "bf16",
             fused=is_fused(config, device),
-            graphs=config.cuda_graphs and on_cuda,
+            graphs=config.cuda_graphs and on_cuda and not config.replay,
         )
 
 

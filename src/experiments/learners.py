@@ -7,12 +7,17 @@ from typing import Any
 from agents.clone.learner import Clone
 from agents.compute import Compute
 from agents.config import SelfPlayConfig
+from agents.dqn.method import DQN
 from agents.learner import LearnedPolicy, Learner
+from agents.muzero.method import MuZero
+from agents.muzero.model import Model
 from agents.nets.actor_critic import ActorCritic
 from agents.nets.config import NetConfig
 from agents.policy import NetworkPolicy
 from agents.ppo.learner import PPO
 from agents.ppo.rollout import Collector
+from agents.replay.explorer import Explorer
+from agents.replay.learner import Method, ReplayLearner
 from envs.captures import Recording
 from envs.classes import find_class
 from envs.errors import ConfigError, require
@@ -40,6 +45,18 @@ def make_learner(
     if cls is Clone:
         network = ActorCritic(env.spaces, config.net, None, seed)
         arguments, kwargs = (config.clone, config.optim, network, compute), {"seed": seed}
+    elif cls is ReplayLearner:
+        assert config.replay
+        explorer = Explorer(
+            env,
+            config.rollout,
+            compute,
+            seed=seed,
+            validate=config.env.validate,
+            recording=recording,
+        )
+        arguments = _method(config, explorer), config.replay, explorer
+        kwargs = {"total_steps": config.total_timesteps, "seed": seed}
     elif issubclass(cls, PPO):
         collector = Collector(
             env,
@@ -55,7 +72,10 @@ def make_learner(
         arguments = config.ppo, config.optim, collector
         kwargs = kwargs | {"total_steps": config.total_timesteps, "seed": seed}
     else:
-        require(not recording, "capture_samples works only with PPO and its subclasses")
+        require(
+            not recording,
+            "capture_samples does not work with a learner of your own, unless it subclasses PPO",
+        )
     keywords = loose_keywords(cls, kwargs, "learner.kwargs", skip=len(arguments))
     keywords |= {"all_reduce": ranks.all_reduce} if ranks else {}
     learner: Learner = cls(*arguments, **keywords)
@@ -64,9 +84,19 @@ def make_learner(
     return learner
 
 
+def _method(config: TrainConfig, explorer: Explorer) -> Method:
+    spaces, compute = explorer.env.spaces, explorer.compute
+    if config.muzero:
+        return MuZero(Model(spaces, config.net, config.muzero, config.seed), config.optim, compute)
+    assert config.dqn
+    return DQN(
+        config.dqn, ActorCritic(spaces, config.net, None, config.seed), config.optim, compute
+    )
+
+
 def _class_and_kwargs(config: TrainConfig) -> tuple[Any, dict[str, Any]]:
     if config.learner is None:
-        return Clone if config.clone else PPO, {}
+        return Clone if config.clone else ReplayLearner if config.replay else PPO, {}
     name, expected = config.learner._target_, "a subclass of agents.learner.Learner or of PPO"
     cls = find_class(
         name, "learner._target_", expected, lambda x: bool({Learner, PPO} & {*x.__mro__})
@@ -96,6 +126,10 @@ def _start_from(checkpoint: Path, policy: LearnedPolicy) -> None:
         env = name if kind == "built_in" else f"{kind} env.id={name}"
         mend = f"name its env, as in env={env}, and its kwargs"
         raise ConfigError(f"{checkpoint} has other entities or actions than this env: {mend}")
+    require(
+        isinstance(source.network, Model) == isinstance(getattr(policy, "network", None), Model),
+        f"MuZero's network fits no other algorithm, so {checkpoint} cannot start this run",
+    )
     if isinstance(policy, NetworkPolicy) and bool(policy.network.value_config) != bool(
         source.network.value_config
     ):

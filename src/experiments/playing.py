@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from envs.config import EnvConfig
-from envs.errors import require
+from envs.errors import ConfigError, require
 from envs.settings import Auto, build
 from experiments.config.schema import EvalConfig, TrainConfig
 from experiments.folder import find_checkpoint, is_path
@@ -23,6 +23,7 @@ opponent    for the other seats: a checkpoint, a baseline's name or random
 env         the env for a baseline, or changes to the checkpoint's, as in env.kwargs.grid_size=30
 steps       cuts an episode short (auto, as in training)
 greedy      take the likeliest action (true) or a draw (false)
+simulations for MuZero, the size of each search, or 0 for its policy head alone (as in training)
 seed        names the episodes, which are never those of a training run (1)
 device      cpu, cuda or auto (cpu)
 """
@@ -38,6 +39,7 @@ class Playing:
     env: dict[str, Any] = field(default_factory=dict)
     steps: int | Auto = EvalConfig.steps
     greedy: bool = EvalConfig.greedy
+    simulations: int | None = None
     seed: int = 1
     device: str = "cpu"
 
@@ -75,6 +77,8 @@ class Playing:
         processes = factory.processes("auto", min(own.num_envs or 16, own.episodes), cores)
         with hardware.computing(config, device, min(cores, 2, own.episodes)) as compute:
             player = self.baseline or load_policy(str(self.checkpoint), compute)
+            if self.simulations is not None:
+                _resize_search(player, self.simulations)
             evaluator = Evaluator(own, factory, player, compute, processes, screen)
             with closing(evaluator), on_all_cores(compute, evaluator) as (together,):
                 yield together
@@ -90,3 +94,11 @@ class Playing:
         from experiments.checkpoint import read_facts
 
         return read_facts(find_checkpoint(self.checkpoint)) if self.checkpoint else {}
+
+
+def _resize_search(player: object, simulations: int) -> None:
+    from agents.muzero.policy import SearchPolicy
+
+    if not isinstance(policy := getattr(player, "policy", None), SearchPolicy):
+        raise ConfigError("simulations has no effect here, as only MuZero searches: leave it out")
+    policy.search = replace(policy.search, simulations=simulations)

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import optuna
 import psutil
@@ -255,3 +256,12 @@ def test_every_job_of_a_named_sweep_has_a_valid_config(name):
         for i in range(max(map(len, axes), default=1))
     ]
     assert len(set(map(repr, configs))) == len(configs)
+
+
+def test_a_pre_empted_job_leaves_no_result_for_the_sweep_to_take_as_final(tmp_path, monkeypatch):
+    (tmp_path / "job.json").write_text('{"name": "job", "config": {}}')
+    runtime = SimpleNamespace(output_dir=tmp_path, cwd=tmp_path)
+    monkeypatch.setattr(keeping.HydraConfig, "get", lambda: SimpleNamespace(runtime=runtime))
+    monkeypatch.setattr(keeping, "_train", lambda *arguments: arguments[-1].send(None))
+    with pytest.raises(SystemExit):
+        keeping.keep(None, root=None, sweeper=0)

@@ -1,26 +1,15 @@
 """An encoder with a head for each action and one for the value."""
 
-from functools import reduce
 from typing import NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from agents.compute import Compute
 from agents.distributions import Distribution
-from agents.frames import Frames, frames_of
+from agents.frames import Frames
 from agents.nets.config import NetConfig
-from agents.nets.dropout import Dropout
-from agents.nets.encoder import Context, Encoder
-from agents.nets.flat import FlatNet
 from agents.nets.heads import head_for
-from agents.nets.normaliser import Normaliser
-from agents.nets.roguenet import RogueNet
-from envs.batch import Batch
-from envs.classes import find_class
-from envs.errors import require
-from envs.settings import loose_keywords
+from agents.nets.network import Network, make_encoder
 from envs.spaces import Spaces
 
 
@@ -31,7 +20,7 @@ class Prediction(NamedTuple):
     value: Tensor  # [B]
 
 
-class ActorCritic(nn.Module):
+class ActorCritic(Network):
     """With `value_config`, a second encoder serves the value alone."""
 
     def __init__(
@@ -41,11 +30,9 @@ class ActorCritic(nn.Module):
         value_config: NetConfig | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__()
-        self.spaces, self.config, self.value_config = spaces, config, value_config
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            self.encoder = make_encoder(config, spaces, "net")
+        super().__init__(spaces, config)
+        self.value_config = value_config
+        with self.building(seed):
             self.heads = nn.ModuleList(
                 head_for(space, self.encoder.width, config) for space in spaces.actions.values()
             )
@@ -55,47 +42,18 @@ class ActorCritic(nn.Module):
             self.value = nn.Linear((self.value_encoder or self.encoder).width, 1)
         nn.init.zeros_(self.value.weight)
         nn.init.zeros_(self.value.bias)
-        self.encoders = [self.encoder] + ([self.value_encoder] if self.value_encoder else [])
-        self._foreign = [x for x in self.encoders if not isinstance(x, RogueNet | FlatNet)]
-        self._normalisers = [m for m in self.modules() if isinstance(m, Normaliser)]
-        self._queries = sorted({who for encoder in self.encoders for who in encoder.queries})
-
-    def prepare(self, batch: Batch) -> tuple[Frames[np.ndarray], np.ndarray]:
-        """A batch as frames, and the load of each."""
-        frames = frames_of(batch, self.spaces, self._queries)
-        return frames, reduce(np.add, [encoder.load(frames) for encoder in self.encoders])
 
     def forward(
         self, frames: Frames[Tensor], compute: Compute, dropout_key: Tensor | None = None
     ) -> Prediction:
         """Only a `dropout_key` turns dropout on."""
-        context = self._context(frames, compute, dropout_key)
-        for encoder in self._foreign:  # which may use torch's own dropout
-            encoder.train(dropout_key is not None)
-            if dropout_key is not None and dropout_key.is_cpu:
-                torch.default_generator.manual_seed(int(dropout_key))
-        with compute.autocast():
-            rows, summary = self.encoder(context)
-            if self.value_encoder:
-                summary = self.value_encoder(context).summary
+        context, encodings = self.encode(frames, compute, dropout_key)
+        rows, summary = encodings[0].rows, encodings[-1].summary
         actions = {
             name: head(rows, context, frames.decisions[name])
             for name, head in zip(self.spaces.actions, self.heads, strict=True)
         }
         return Prediction(actions, self.value(summary).squeeze(1))
-
-    def measure(self, frames: Frames[Tensor], compute: Compute) -> Tensor:
-        """What the normalisers would learn from these frames, flat. Measures add up."""
-        context = self._context(frames, compute, None)
-        found = {k: v for encoder in self.encoders for k, v in encoder.measure(context).items()}
-        parts = [found[normaliser].flatten() for normaliser in self._normalisers]
-        return torch.cat([*parts, torch.zeros(0, dtype=torch.float64)])
-
-    def absorb(self, measured: Tensor) -> None:
-        """Update the normalisers. Nothing else does, so acting and learning see the same inputs."""
-        sizes = [normaliser.moments.numel() for normaliser in self._normalisers]
-        for normaliser, own in zip(self._normalisers, measured.split(sizes or 1), strict=False):
-            normaliser.absorb(own.view_as(normaliser.moments))
 
     def parts(self) -> list[list[nn.Parameter]]:
         """The parameters of each network that learns, and is clipped, by itself."""
@@ -103,22 +61,3 @@ class ActorCritic(nn.Module):
         if self.value_encoder is None:
             return [[*policy, *self.value.parameters()]]
         return [policy, [*self.value_encoder.parameters(), *self.value.parameters()]]
-
-    def _context(self, frames: Frames[Tensor], compute: Compute, key: Tensor | None) -> Context:
-        tokens = read = compute.kernels.segments(frames.tokens.counts, frames.tokens.kinds.shape[0])
-        if self.spaces.entities:
-            read = compute.kernels.segments(frames.read.counts, frames.read.values.shape[0])
-        return Context(self.spaces, frames, tokens, read, compute.kernels, Dropout(key))
-
-
-def make_encoder(config: NetConfig, spaces: Spaces, path: str) -> Encoder:
-    """The encoder that the config section `path` describes."""
-    if config._target_ is None:
-        return (RogueNet if config.kind == "roguenet" else FlatNet)(config, spaces)
-    expected = "a subclass of agents.nets.encoder.Encoder"
-    cls = find_class(
-        config._target_, f"{path}._target_", expected, lambda x: issubclass(x, Encoder)
-    )
-    encoder: Encoder = cls(spaces, **loose_keywords(cls, config.kwargs, f"{path}.kwargs", skip=1))
-    require(hasattr(encoder, "width"), f"{config._target_} must set `width`, that of its results")
-    return encoder

@@ -31,7 +31,8 @@ def _quiet_layer(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def _pick(rows: Tensor, context: Context, places: Column[Tensor]) -> tuple[Tensor, Segments]:
+def pick(rows: Tensor, context: Context, places: Column[Tensor]) -> tuple[Tensor, Segments]:
+    """The rows of some read tokens, and how they fall into frames."""
     by_frame = context.kernels.segments(places.counts, places.values.shape[0])
     return by_frame.pick(rows, places.values, context.read), by_frame
 
@@ -45,7 +46,7 @@ class CategoricalHead(nn.Module):
 
     def forward(self, rows: Tensor, context: Context, decisions: Decisions[Tensor]) -> Labels:
         """The distribution of each actor."""
-        x, actors = _pick(rows, context, decisions.actors)
+        x, actors = pick(rows, context, decisions.actors)
         allowed = decisions.allowed and decisions.allowed.values
         return Labels(self.logits(x), allowed, actors, context.kernels)
 
@@ -60,7 +61,7 @@ class ContinuousHead(nn.Module):
 
     def forward(self, rows: Tensor, context: Context, decisions: Decisions[Tensor]) -> Gaussian:
         """The distribution of each actor."""
-        x, actors = _pick(rows, context, decisions.actors)
+        x, actors = pick(rows, context, decisions.actors)
         return Gaussian(self.mean(x), self.log_std, actors)
 
 
@@ -74,8 +75,8 @@ class SelectHead(nn.Module):
     def forward(self, rows: Tensor, context: Context, decisions: Decisions[Tensor]) -> Targets:
         """The distribution of each actor."""
         assert decisions.targets is not None and decisions.allowed is not None
-        asking, actors = _pick(rows, context, decisions.actors)
-        offered, targets = _pick(rows, context, decisions.targets)
+        asking, actors = pick(rows, context, decisions.actors)
+        offered, targets = pick(rows, context, decisions.targets)
         allowed = decisions.allowed.values
         pairs = Pairs(actors, targets, allowed.shape[0])
         products = pairs.of_query(self.query(asking)) * pairs.of_key(self.key(offered))

@@ -1,9 +1,11 @@
 """A small MLP on a plain vector, run on arrays: its arithmetic costs less than calling torch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from agents.compute import Compute
 from agents.kernels.cpu import perceptron
@@ -13,12 +15,12 @@ from agents.nets.heads import ContinuousHead
 from envs.batch import Floats
 
 
-def is_quick(network: ActorCritic, compute: Compute) -> bool:
-    """Whether a `QuickNet` can stand in for a network."""
+def is_quick(network: ActorCritic, compute: Compute, widest: int = 128) -> bool:
+    """Whether a `QuickNet` can stand in for a network. Wider layers gain only with few rows."""
     spaces = network.spaces
     if not compute.on_numba or compute.graphs or compute.bf16 or spaces.entities or spaces.images:
         return False
-    return all(type(x) is FlatNet and perceptron.suits(x.stack) for x in network.encoders)
+    return all(type(x) is FlatNet and perceptron.suits(x.stack, widest) for x in network.encoders)
 
 
 class QuickNet:
@@ -63,3 +65,32 @@ class QuickNet:
             perceptron.head_backward(grad, self._hidden[source], weight, d_hidden[source], *own)
         for stack, grad in zip(self.stacks, d_hidden, strict=True):
             stack.backward(grad)
+
+
+class QuickTotal:
+    """Lays a `QuickNet`'s gradients out as `Descent.total` does."""
+
+    def __init__(
+        self, net: QuickNet, network: ActorCritic, parameters: Sequence[Tensor], figures: int
+    ) -> None:
+        sizes = [x.numel() for x in parameters]
+        self._net, self._total = net, np.empty(sum(sizes) + figures, np.float32)
+        *pieces, self._figures = np.split(self._total, np.cumsum(sizes))
+        self.of = {x: own.reshape(x.shape) for x, own in zip(parameters, pieces, strict=True)}
+        self._heads = [(self.of[x.weight], self.of[x.bias]) for x in net.layers]
+        encoders: list[Any] = network.encoders
+        self._copies = [
+            (self.of[parameter], grad)
+            for encoder, stack in zip(encoders, net.stacks, strict=True)
+            for layer, grads in zip(encoder.stack, stack.gradients, strict=True)
+            for parameter, grad in zip(layer, grads, strict=True)
+        ]
+
+    def __call__(self, grads: list[Floats], figures: np.ndarray) -> Tensor:
+        """From the gradients of the outputs of the net's `layers`, in its last pass."""
+        self._net.backward(grads, self._heads)
+        for place, grad in self._copies:
+            place[...] = grad
+        with np.errstate(over="ignore"):  # the learner reports what is not finite
+            self._figures[:] = figures
+        return torch.from_numpy(self._total.copy())

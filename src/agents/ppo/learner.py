@@ -63,14 +63,9 @@ class PPO:
 
     def describe(self) -> dict[str, str]:
         """The sizes that it chose, for the banner."""
-        rollout, groups = self.collector.config, len(self.collector.groups)
-        restarted = f"{self.collector.restarted:,} could not go on, and start new episodes"
-        return {
-            "network": self.descent.describe(),
-            "rollout": f"{rollout.num_envs:,} envs x {rollout.steps} steps, in {groups} group(s)",
-            "update": f"{self.optim.update_epochs} epoch(s) x {self.batches} batches of "
-            f"{math.ceil(self.frames / self.batches):,} frames",
-        } | ({"envs": restarted} if self.collector.restarted else {})
+        size = math.ceil(self.frames / self.batches)
+        update = f"{self.optim.update_epochs} epoch(s) x {self.batches} batches of {size:,} frames"
+        return {"network": self.descent.describe(), **self.collector.describe(), "update": update}
 
     def step(self, remaining: float) -> Metrics:
         """One rollout and its update."""

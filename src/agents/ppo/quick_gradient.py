@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from agents.kernels.cpu.labels import score_rows, score_rows_backward
 from agents.nets.actor_critic import ActorCritic
-from agents.nets.quick import QuickNet
+from agents.nets.quick import QuickNet, QuickTotal
 from agents.policy import Played, Taken
 from agents.ppo.config import PPOConfig
 from agents.ppo.fused_objective import loss_gradients
@@ -36,18 +34,7 @@ class QuickGradient:
         """`parameters` gives the order of the flat gradient, and `rows` the most frames a call."""
         self._config, self._net = config, QuickNet(network, rows)
         self._rollout = tree_map(Tensor.numpy, rollout)
-        sizes = [x.numel() for x in parameters]
-        self._total = np.empty(sum(sizes) + len(FIGURES), np.float32)
-        pieces = np.split(self._total, np.cumsum(sizes))
-        self._of = {x: own.reshape(x.shape) for x, own in zip(parameters, pieces, strict=False)}
-        self._heads = [(self._of[x.weight], self._of[x.bias]) for x in self._net.layers]
-        encoders: list[Any] = network.encoders
-        self._copies = [
-            (self._of[parameter], grad)
-            for encoder, stack in zip(encoders, self._net.stacks, strict=True)
-            for layer, grads in zip(encoder.stack, stack.gradients, strict=True)
-            for parameter, grad in zip(layer, grads, strict=True)
-        ]
+        self._total = QuickTotal(self._net, network, parameters, len(FIGURES))
 
     def __call__(
         self, frames: Ints, goals: Goals[np.ndarray], shares: Shares[np.ndarray]
@@ -67,7 +54,9 @@ class QuickGradient:
                 )
             else:
                 scored.append(
-                    _normal(own, log_std.detach().numpy(), taken[name].choice, self._of[log_std])
+                    _normal(
+                        own, log_std.detach().numpy(), taken[name].choice, self._total.of[log_std]
+                    )
                 )
         scores, figures = [x for own in scored for x in own[:2]], np.zeros(len(FIGURES))
         known = taken, old_value.take(frames), goals, shares
@@ -75,12 +64,7 @@ class QuickGradient:
             self._config, self._net.value(features), scores, *known, figures=figures
         )
         d_outputs = [own[2](*grads[2 * i : 2 * i + 2]) for i, own in enumerate(scored)]
-        self._net.backward([*d_outputs, d_value.reshape(-1, 1)], self._heads)
-        for place, grad in self._copies:
-            place[...] = grad
-        with np.errstate(over="ignore"):  # the learner reports what is not finite
-            self._total[-len(FIGURES) :] = figures
-        return torch.from_numpy(self._total.copy())
+        return self._total([*d_outputs, d_value.reshape(-1, 1)], figures)
 
 
 def _labels(logits: Floats, allowed: Bools | None, choice: Ints) -> Scored:

@@ -31,7 +31,7 @@ from envs.registry import BUILT_IN, default_kwargs
 from envs.settings import build
 from experiments.config import recipes
 from experiments.config.overrides import changed, differing, flatten, for_hydra, named_values
-from experiments.config.schema import RESUMABLE, TrainConfig, is_among
+from experiments.config.schema import OFF_POLICY, RESUMABLE, SECTION_OF, TrainConfig, is_among
 from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint, is_path, run_around
 
 if TYPE_CHECKING:
@@ -138,10 +138,13 @@ def from_hydra(
     def with_recipe(name: str) -> Any:
         return _plain(compose(PRIMARY, [*overrides, f"recipe={name}"]), edit)
 
-    is_open, own = data.pop("recipe", None), recipes.tuned(section)
+    algo = _algo(data, named_values(overrides))
+    is_open, own = data.pop("recipe", None), recipes.tuned(section, "ppo")
     if is_open and own and section.kind != "built_in":  # its wrappers hold for any network
         section.wrappers = with_recipe(next(iter(own.values())))["env"]["wrappers"]
-    recipe, kind = recipes.choose(section, kind, lambda: _spaces(section, env, "env"))
+    recipe, kind = recipes.choose(
+        section, algo if algo in OFF_POLICY else "ppo", kind, lambda: _spaces(section, env, "env")
+    )
     if is_open:
         data = with_recipe(recipe)
         data["env"]["wrappers"] = section.wrappers
@@ -220,11 +223,17 @@ def _fill_in(data: dict[str, Any], named: Mapping[str, Any]) -> None:
     if isinstance(vf_net := data.get("vf_net"), dict) and isinstance(data.get("net"), dict):
         kind = data["net"].get("kind", "roguenet")
         vf_net.setdefault("kind", "custom" if vf_net.get("_target_") else kind)
-    for section, algo in (("learner", "custom"), ("clone", "clone")):
-        if data.get(section) and "algo" not in named:
-            data["algo"] = algo
-    if data.get("algo") == "clone" and "vf_net" not in str(list(named)):
+    algo = data["algo"] = _algo(data, named)
+    if algo in OFF_POLICY:
+        data |= {name: data.get(name) or {} for name in (algo, "replay")}
+    if algo in ("clone", *OFF_POLICY) and "vf_net" not in str(list(named)):
         data["vf_net"] = None
+
+
+def _algo(data: Mapping[str, Any], named: Mapping[str, Any]) -> Any:
+    """The one that is named, or else the one whose section is set."""
+    implied = [algo for algo, section in SECTION_OF.items() if data.get(section)]
+    return implied[0] if implied and "algo" not in named else data.get("algo", "ppo")
 
 
 def _to_repeat(path: Path) -> dict[str, Any]:

@@ -19,17 +19,19 @@ def suited_kind(spaces: "Spaces") -> str:
     return "mlp" if spaces.global_features and not spaces.entities else "roguenet"
 
 
-def tuned(env: EnvConfig) -> dict[str, str]:
+def tuned(env: EnvConfig, algo: str) -> dict[str, str]:
     """An env's own recipes by kind of network, the default first. Hydra must be running."""
     options = GlobalHydra.instance().config_loader().get_group_options(f"recipe/{env.name}")
-    return {kind: f"{env.name}/ppo-{kind}" for kind in KINDS if f"ppo-{kind}" in options}
+    return {kind: f"{env.name}/{algo}-{kind}" for kind in KINDS if f"{algo}-{kind}" in options}
 
 
-def choose(env: EnvConfig, kind: object, spaces: Callable[[], "Spaces | None"]) -> tuple[str, str]:
+def choose(
+    env: EnvConfig, algo: str, kind: object, spaces: Callable[[], "Spaces | None"]
+) -> tuple[str, str]:
     """A recipe and a kind of network, given the user's kind or `auto`."""
-    own = tuned(env)
+    own = tuned(env, algo)
     if kind == "auto" and own and not (env.kwargs or env.wrappers):
         kind = next(iter(own))
     elif kind == "auto":
         kind = suited_kind(found) if (found := spaces()) else KINDS[0]
-    return own.get(str(kind), f"generic/ppo-{kind}" if kind in KINDS else "none"), str(kind)
+    return own.get(str(kind), f"generic/{algo}-{kind}" if kind in KINDS else "none"), str(kind)

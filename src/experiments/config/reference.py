@@ -17,7 +17,13 @@ def table() -> str:
 
 
 def _rows(cls: Any, prefix: str, seen: set[Any]) -> Iterator[str]:
-    comments = dict(re.findall(r"^    (\w+): .*?  # (.*)$", inspect.getsource(cls), re.MULTILINE))
+    comments = dict(
+        re.findall(
+            r"^    (\w+): .*?  # (.*)$",
+            "".join(map(inspect.getsource, cls.__mro__[:-1])),
+            re.MULTILINE,
+        )
+    )
     for field in fields(cls):
         hint = get_type_hints(cls)[field.name]
         section = next((x for x in (hint, *get_args(hint)) if is_dataclass(x)), None)

@@ -7,13 +7,18 @@ from typing import Any
 
 from agents.clone.config import CloneConfig
 from agents.config import OptimConfig, RolloutConfig, SelfPlayConfig
+from agents.dqn.config import DQNConfig
+from agents.muzero.config import MuZeroConfig
 from agents.nets.config import NetConfig
 from agents.ppo.config import PPOConfig
+from agents.replay.config import ReplayConfig
 from envs.config import EnvConfig
 from envs.errors import require, require_among, require_positive, require_within
 from envs.settings import Auto
 
 VERSION = 1
+SECTION_OF = {"dqn": "dqn", "muzero": "muzero", "clone": "clone", "custom": "learner"}  # by algo
+OFF_POLICY = ("dqn", "muzero")
 
 
 def _check_capture(config: "EvalConfig | TrainConfig") -> None:
@@ -86,7 +91,7 @@ class TrainConfig:
     version: int = VERSION  # of this format
     name: str = "run"  # part of the run folder's name
     seed: int = 1  # decides weights, envs and draws
-    algo: str = "ppo"  # or clone, or custom with `learner`
+    algo: str = "ppo"  # or dqn, muzero, clone, or custom with `learner`
     total_timesteps: int = 1_000_000  # frames, rounded down to whole rollouts
     max_train_time: float | None = None  # seconds without evaluation; schedules follow it too
     data_dir: str = "."  # run folders go under its outputs/
@@ -125,6 +130,9 @@ class TrainConfig:
     optim: OptimConfig = field(default_factory=OptimConfig)
     ppo: PPOConfig = field(default_factory=PPOConfig)
     self_play: SelfPlayConfig = field(default_factory=SelfPlayConfig)
+    dqn: DQNConfig | None = None  # for algo=dqn
+    muzero: MuZeroConfig | None = None  # for algo=muzero
+    replay: ReplayConfig | None = None  # for either
     clone: CloneConfig | None = None  # for algo=clone
     learner: LearnerConfig | None = None  # your own algorithm
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
@@ -142,11 +150,20 @@ class TrainConfig:
             "wandb_project_name has 1 to 128 letters, and none of / \\ # ? % :",
         )
         require_within(0, 2**63 - 1, seed=self.seed)
-        require_among(("ppo", "clone", "custom"), algo=self.algo)
+        require_among(("ppo", *SECTION_OF), algo=self.algo)
         require_among(("error", "warning", "info", "debug"), log_level=self.log_level)
         require(
             (self.algo == "clone") == bool(self.clone),
             "algo=clone goes together with clone.capture",
+        )
+        for algo in OFF_POLICY:
+            require(
+                (self.algo == algo) == bool(getattr(self, algo)),
+                f"the keys of {algo} go together with algo={algo}",
+            )
+        require(
+            (self.algo in OFF_POLICY) == bool(self.replay),
+            "the keys of replay go together with algo=dqn or algo=muzero",
         )
         _check_capture(self)
         require(
@@ -170,7 +187,16 @@ class TrainConfig:
     def _check_sizes(self) -> None:
         frames = self.rollout.frames
         size = f"a rollout of rollout.num_envs x rollout.steps = {frames:,} frames"
-        require(self.optim.bs <= frames, f"optim.bs={self.optim.bs} exceeds {size}: lower optim.bs")
+        if self.replay:
+            spare = self.total_timesteps // frames * frames - self.replay.min_fill
+            require(
+                spare * self.replay.ratio >= self.optim.bs,
+                "total_timesteps ends before the first update: raise it, or lower replay.min_fill",
+            )
+        require(
+            self.replay or self.optim.bs <= frames,
+            f"optim.bs={self.optim.bs} exceeds {size}: lower optim.bs",
+        )
         require(
             self.total_timesteps >= frames,
             f"total_timesteps={self.total_timesteps} is less than {size}: raise it, or lower those",
@@ -193,7 +219,11 @@ class TrainConfig:
             playing = ("ppo", "rollout", "self_play", "vf_net", "capture_samples", "env.validate")
             keys |= dict.fromkeys(playing, "cloning plays no env while it learns")
             keys |= dict.fromkeys(("total_timesteps", "optim.update_epochs"), "clone.epochs counts")
-        for name in ("net", "vf_net", "optim", "ppo", "eval"):
+        if self.replay:
+            on_policy = ("ppo", "self_play", "vf_net", "cuda_graphs", "net.action_std")
+            keys |= dict.fromkeys(on_policy, f"the algorithm is {self.algo}")
+            keys["optim.update_epochs"] = "replay.ratio counts"
+        for name in ("net", "vf_net", "optim", "ppo", "dqn", "muzero", "replay", "eval"):
             if section := getattr(self, name):
                 keys |= {f"{name}.{key}": why for key, why in section.unused().items()}
         if not self.cuda or self.device in ("cpu", "mps"):

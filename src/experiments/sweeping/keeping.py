@@ -55,6 +55,8 @@ def keep(_composed: DictConfig, *, root: Path | None, sweeper: int) -> None:
     else:
         outcome = "finished" if (folder / SUMMARY_FILE).exists() else "saved"
     print(printable(f"{job['name']}: {outcome}"), flush=True)
+    if outcome == "saved" and not root:  # pre-empted: a result would tell the sweep that it is over
+        sys.exit(128 + signal.SIGTERM)
 
 
 def _warm_up() -> None:

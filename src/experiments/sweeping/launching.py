@@ -16,7 +16,7 @@ from joblib import cpu_count
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 from omegaconf import DictConfig, read_write
 
-from envs.errors import ConfigError
+from envs.errors import ConfigError, UserError
 from experiments.folder import (
     ERROR_FILE,
     JOB_FILE,
@@ -89,8 +89,15 @@ class Launcher:
         if self.is_local:
             results = launcher.launch(places, initial_job_idx=0)
         else:
-            with self._signals.at_once():  # the cluster's jobs go on without this process
-                results = launcher.launch(places, initial_job_idx=0)
+            from submitit.core.utils import UncompletedJobError
+
+            try:
+                with self._signals.at_once():  # the cluster's jobs go on without this process
+                    results = launcher.launch(places, initial_job_idx=0)
+            except UncompletedJobError as error:
+                mend = f"Once they end, repeat the command with hydra.sweep.dir={self._root}"
+                lost = f"the cluster lost a job, and the others go on. {mend}"
+                raise UserError(f"{lost}\n{error}") from None
         for result in results:
             _ = result.return_value  # raises what went wrong outside a job's own process
 

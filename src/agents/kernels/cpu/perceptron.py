@@ -26,15 +26,15 @@ from agents.kernels.interface import FEATURE_CLIP, Layer
 from envs.batch import Floats, Ints
 from envs.jit import array_jit, inline_jit, unchecked_jit
 
-_ROWS, _WIDEST = 32, 128
+_ROWS = 32
 _EIGHT = simd.lanes(8)
 _WEIGHT, _BIAS, _Y, _D_WEIGHT, _D_BIAS = range(5)  # the lists of the layers
 
 
-def suits(layers: Sequence[Layer]) -> bool:
+def suits(layers: Sequence[Layer], widest: int) -> bool:
     """Whether the widths are whole vectors, and the weights small enough to stay in cache."""
     shapes = [layer.weight.shape for layer in layers]
-    return all(outputs % 8 == 0 and outputs * inputs <= _WIDEST**2 for outputs, inputs in shapes)
+    return all(outputs % 8 == 0 and outputs * inputs <= widest**2 for outputs, inputs in shapes)
 
 
 class Stack:
@@ -43,7 +43,8 @@ class Stack:
     def __init__(
         self, mean: Tensor, scale: Tensor, layers: Sequence[Layer], is_tanh: bool, rows: int
     ) -> None:
-        """The tensors may change between calls, but only in place."""
+        """The tensors may change in place, and the weights only after `backward` or `forget`."""
+        self._is_flipped = False  # whether the scratch holds the present weights, transposed
         weights, biases = zip(*layers, strict=True)
         features, widest = mean.shape[1], max(map(len, biases))
         x, outputs = torch.empty(rows, features), [torch.empty(rows, len(bias)) for bias in biases]
@@ -64,12 +65,18 @@ class Stack:
         """The last layer's output, which holds until the next call."""
         if len(features) > len(self._output) or features.shape[1] != self._arguments[1]:
             raise ValueError(f"features of the shape {features.shape} do not fit")
-        _forward(features, *self._statistics, *self._arguments)
+        _forward(features, self._is_flipped, *self._statistics, *self._arguments)
+        self._is_flipped = True
         return self._output[: len(features)]
 
     def backward(self, grad: Floats) -> None:
         """Set `gradients`, each layer's of its weight and bias, from that of the last output."""
         _backward(grad, *self._arguments)
+        self.forget()
+
+    def forget(self) -> None:
+        """Expect other weights from now on."""
+        self._is_flipped = False
 
 
 @array_jit
@@ -134,7 +141,7 @@ def _clear(x: Rows, elements: int) -> None:
 
 @unchecked_jit
 def _forward(
-    raw: Floats, mean: Rows, scale: Rows,
+    raw: Floats, is_flipped: bool, mean: Rows, scale: Rows,
     is_tanh: bool, features: int, _widest: int, scratch: Rows, x: Rows, layers: Ints,
 ) -> None:  # fmt: skip
     one, inputs, count = simd.zeros(ONE, ONE), features, len(raw)
@@ -145,7 +152,9 @@ def _forward(
             store(at(x, 0, column), row, min(max(standard, -FEATURE_CLIP), FEATURE_CLIP))
     for layer in range(layers.shape[1]):
         y, bias = entry(layers, _Y, layer), entry(layers, _BIAS, layer)
-        flipped, scratch = transposed(entry(layers, _WEIGHT, layer), bias[1], inputs, scratch)
+        if not is_flipped:
+            transposed(entry(layers, _WEIGHT, layer), bias[1], inputs, scratch)
+        flipped, scratch = carve(scratch, inputs, bias[1])
         for first in range(0, count, _ROWS):
             rows = min(_ROWS, count - first)
             linear(at(y, first), at(x, first), flipped, bias, rows, inputs)

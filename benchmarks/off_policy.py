@@ -1,0 +1,130 @@
+"""DQN beside Stable-Baselines3, search beside mctx, and what the replay costs."""
+
+import os
+import statistics
+import subprocess
+import timeit
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from benchmarks.own_envs import gym, sb3
+from benchmarks.runs import PEERS, ROOT, Result, Row, rate_row
+
+# Name: env, frames, width, batch size, frames and updates a round, frames first, updates a copy.
+_SAME_WORK = {
+    "CartPole": ("CartPole-v1", 9216, 256, 64, 256, 128, 1000, 128),
+    "Snake with rays": ("envs.snake.gym:Snake-v0", 30_000, 128, 64, 4, 1, 10_000, 250),
+}
+
+
+def dqn_rates(python: str, seeds: list[int]) -> Iterator[Row]:
+    """The same work on the same env objects, timed from the first updates on."""
+    os.environ["PYTHONPATH"] = str(ROOT / "src")
+    for name, (env, frames, width, size, steps, updates, fill, interval) in _SAME_WORK.items():
+        own = {
+            "batch_size": size,
+            "train_freq": steps,
+            "gradient_steps": updates,
+            "learning_starts": fill,
+        }
+        own |= {"target_update_interval": interval * steps // updates, "buffer_size": 100_000}
+        job = {"env": env, "envs": 1, "dqn": own | {"policy_kwargs": {"net_arch": [width] * 2}}}
+        threads = max(
+            (1, 2), key=lambda x: sb3(python, **job, threads=x, frames=fill + 2048, seed=0).rate
+        )
+        arguments = (
+            *(
+                "recipe=none",
+                "eval=none",
+                "net=mlp",
+                f"net={{hidden:[{width},{width}],activation:relu}}",
+            ),
+            f"dqn={{n_step:1,double:false,dueling:false,target_interval:{interval}}}",
+            f"replay={{min_fill:{fill},ratio:{size * updates / steps}}}",
+            f"optim={{bs:{size},lr:0.0005,max_grad_norm:10}}",
+            *(f"rollout={{num_envs:1,steps:{steps}}}", f"total_timesteps={frames}"),
+        )
+        pairs = [
+            (
+                gym(env, *arguments, f"seed={seed}"),
+                sb3(python, **job, threads=threads, frames=frames, seed=seed),
+            )
+            for seed in seeds
+        ]
+        yield rate_row(f"DQN, {name}", pairs, partial(_rate_from, fill + 1000))
+
+
+def _rate_from(step: int, run: Result) -> float:
+    return run.rate_after(1 + sum(line["step"] < step for line in run.lines))
+
+
+def replay_costs(_python: str, _seeds: list[int]) -> Iterator[Row]:
+    """Drawing, gathering and reprioritising 256 frames of Snake's rays, beside the whole update."""
+    import torch
+
+    from agents.compute import Compute
+    from envs.factory import EnvFactory
+    from experiments import load_config
+    from experiments.learners import make_learner
+
+    torch.set_num_threads(1)
+    for size in (100_000, 1_000_000):
+        settings = "env=snake", "net=mlp", "net.hidden=[256,256]", "optim.bs=256", "algo=dqn"
+        replay = f"replay={{capacity:{size},min_fill:{size},prioritised:true}}"
+        config = load_config(
+            [*settings, replay, "rollout={num_envs:2500,steps:8}", "total_timesteps=1e7"]
+        )
+        learner: Any = make_learner(config, EnvFactory(config.env).open(2500), Compute())
+        while learner.steps < size:
+            learner.step(1.0)
+        keys, errors = count(), np.random.default_rng(0).random(256, np.float32)
+
+        def batch(own: Any = learner.replay, keys: Any = keys, errors: Any = errors) -> None:
+            slots, _ = own.draw(np.uint64(next(keys)), 256, 0.4)
+            own.frames(slots), own.frames(own.window(slots, 3, 0.99).ahead)
+            own.prioritise(slots, errors)
+
+        times = [
+            f"{1e6 * _seconds(x, 200):,.0f}" for x in (batch, partial(learner.update, 0.1, 0.4))
+        ]
+        yield f"A batch from {size:,} frames and its update, microseconds", *times, ""
+
+
+def search_rates(python: str, _seeds: list[int]) -> Iterator[Row]:
+    """Gumbel search with 32 simulations through the default model, with 4 actions."""
+    import torch
+
+    from agents.compute import Compute
+    from agents.muzero.config import MuZeroConfig
+    from agents.muzero.model import Model
+    from agents.muzero.policy import SearchPolicy
+    from agents.nets.config import NetConfig
+    from agents.search.config import SearchConfig
+    from agents.search.searches import Root, search
+    from envs.snake.views import RAY_SPACES
+    from envs.streams import keys_for
+
+    torch.set_num_threads(1)
+    model, rng = Model(RAY_SPACES, NetConfig(kind="mlp"), MuZeroConfig()), np.random.default_rng(0)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.1)
+    step = SearchPolicy(model, Compute()).step_function()
+    for trees in (16, 256):
+        root = Root(*[rng.random((trees, *x), np.float32) for x in ((64,), (4,), ())])
+        own = _seconds(
+            partial(search, SearchConfig(simulations=32), root, step, keys_for(0, "", trees)), 20
+        )
+        peer = float(subprocess.check_output([python, str(PEERS / "mctx_search.py"), str(trees)]))
+        rates = [f"{32 * trees / x:,.0f}" for x in (own, peer)]
+        yield f"Simulations/s with {trees} trees", *rates, f"{peer / own:.2f}"
+
+
+def _seconds(function: Callable[[], object], calls: int) -> float:
+    return statistics.median(timeit.repeat(function, number=calls, repeat=5)) / calls
+
+
+BENCHMARKS = (dqn_rates, replay_costs, search_rates)

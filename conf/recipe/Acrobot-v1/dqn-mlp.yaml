@@ -1,0 +1,4 @@
+# @package _global_
+defaults: [/recipe/generic/dqn-mlp@_global_, _self_]
+total_timesteps: 150_000
+dqn: {n_step: 5}

@@ -1,0 +1,279 @@
+"""DQN and MuZero, mostly through whole runs."""
+
+import numpy as np
+import pytest
+import torch
+
+import envs
+from agents.compute import Compute
+from agents.dqn.values import best, huber, q_backward, q_of
+from agents.muzero.support import centres, two_hot, unsquash
+from envs.captures import Capture
+from envs.errors import UserError
+from envs.factory import EnvFactory
+from experiments import fit, load_config, load_policy
+from experiments.learners import make_learner
+from experiments.playing import Playing
+from support.runs import logged, saved_weights
+
+ALGOS = pytest.mark.parametrize("algo", ["dqn", "muzero"])
+SMALL = [
+    *(
+        "rollout.num_envs=8",
+        "rollout.steps=8",
+        "optim.bs=32",
+        "replay.min_fill=64",
+        "replay.ratio=4",
+    ),
+    *(
+        "device=cpu",
+        "threads=1",
+        "rollout.processes=1",
+        "quiet=true",
+        "eval.episodes=4",
+        "eval.steps=30",
+    ),
+]
+SNAKE = [
+    *SMALL,
+    "env=snake",
+    "env.kwargs.grid_size=5",
+    "net=roguenet",
+    "net.d_model=16",
+    "net.n_head=2",
+]
+
+
+class Drip(envs.Env):
+    """Pays 1 a step, and is cut or ends after two."""
+
+    spaces = envs.Spaces(global_features=["x"], actions={"a": envs.Categorical(["0", "1"], True)})
+
+    def __init__(self, ends=False):
+        self.ends = ends
+
+    def reset(self, rng):
+        self.steps = 0
+        return envs.Observation(global_features=[0])
+
+    def step(self, actions):
+        self.steps += 1
+        end = {"terminated" if self.ends else "truncated": self.steps == 2}
+        return envs.Observation(global_features=[self.steps % 2], reward=1, **end)
+
+
+class Trap(envs.Env):
+    """The first move decides what the second pays. The best-looking option is masked."""
+
+    spaces = envs.Spaces(
+        global_features=["cue", "x"], actions={"a": envs.Categorical(["0", "1", "2"], True)}
+    )
+
+    def reset(self, rng):
+        self.cue, self.first = int(rng.integers(2)), None
+        return envs.Observation(
+            global_features=[self.cue, 0], asks={"a": envs.Ask(allowed=[[True, True, False]])}
+        )
+
+    def step(self, actions):
+        if self.first is None:
+            self.first = int(actions["a"])
+            assert self.first != 2
+            return envs.Observation(global_features=[self.cue, 1 + self.first])
+        return envs.Observation(
+            global_features=[0, 0], reward=float(self.first == self.cue), terminated=True
+        )
+
+
+def learner_for(*overrides, compute=None):
+    config = load_config(overrides)
+    return make_learner(config, EnvFactory(config.env).open(8), compute or Compute())
+
+
+@ALGOS
+@pytest.mark.parametrize(("ends", "value"), [(False, 2), (True, 1.5)])
+def test_a_time_limit_bootstraps_and_a_termination_does_not(tmp_path, algo, ends, value):
+    own = (
+        f"{algo}.gamma=0.5",
+        f"{algo}.target_interval=10",
+        f"env.kwargs.ends={ends}",
+        "optim.lr=0.01",
+    )
+    policy = fit(
+        load_config(["env=custom", *SMALL, *own, "total_timesteps=2400"]), env=Drip, folder=tmp_path
+    ).policy
+    frames, _ = policy.network.prepare(
+        EnvFactory(load_config(["env=custom"]).env, Drip).open(1).reset(np.zeros(1, np.uint64))
+    )
+    if algo == "dqn":
+        found = policy.network(policy.compute.upload(frames), policy.compute).value.item()
+    else:
+        model = policy.network
+        latent = model.represent(policy.compute.upload(frames), policy.compute)
+        found = model.expected(model.predict(latent)[1]).item()
+    assert found == pytest.approx(value, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "dqn={double:false,dueling:false,n_step:1}",
+        "algo=dqn replay.prioritised=true dqn.tau=0.1 dqn.target_interval=1",
+        "algo=muzero muzero.consistency_coef=1",
+        "algo=muzero net=resnet muzero.search.kind=puct muzero.bootstrap=search "
+        "muzero.dynamics._target_=agents.nets.bodies.ResNet muzero.dynamics.kwargs.blocks=1",
+    ],
+)
+def test_a_delayed_reward_is_learned_under_a_mask(tmp_path, settings):
+    config = load_config(
+        [*SMALL, *settings.split(), "total_timesteps=6000", "optim.lr=0.005", "eval.episodes=20"]
+    )
+    assert fit(config, env=Trap, folder=tmp_path).summary["eval/return"] == 1
+
+
+def test_dqn_selects_entities(tmp_path):
+    own = (
+        "env=cherry_pick",
+        "algo=dqn",
+        "env.kwargs.num_cherries=4",
+        "net.d_model=16",
+        "net.n_head=2",
+    )
+    config = load_config(
+        [*SMALL, *own, "total_timesteps=4000", "optim.lr=0.005", "eval.episodes=100"]
+    )
+    assert fit(config, folder=tmp_path).summary["eval/return"] > 0.9
+
+
+def test_dqns_arithmetic_by_hand():
+    scores, options = (
+        np.float32([1, 9, 3, 5, 6]),
+        (np.array([3, 2]), np.array([1, 0, 1, 1, 1], bool)),
+    )
+    choice = best(scores, *options)
+    assert choice.tolist() == [2, 1]
+    assert q_of(choice, scores, np.float32([10, 20]), *options).tolist() == [11, 20.5]
+    grads = q_backward(np.float32([2, 4]), choice, True, *options)
+    assert [x.tolist() for x in grads] == [[-1, 0, 1, -2, 2], [2, 4]]
+    assert [x.tolist() for x in huber(np.float32([0.5, -3]), 1.0)] == [[0.125, 2.5], [0.5, -1]]
+
+
+def test_two_hot_keeps_a_number():
+    numbers, classes = np.float32([-499, -3, 0, 0.01, 8, 500]), centres(51, 500)
+    weights = two_hot(numbers, classes)
+    assert (np.count_nonzero(weights, 1) <= 2).all()
+    assert (weights @ classes)[4] == pytest.approx(2.008, abs=1e-5)
+    np.testing.assert_allclose(unsquash(weights @ classes), numbers, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("net", ["mlp", "roguenet"])
+def test_dqns_quick_twins_learn_what_plain_torch_does(net):
+    def learned(fused):
+        learner = learner_for(
+            *SMALL,
+            "env=snake",
+            f"net={net}",
+            "algo=dqn",
+            "total_timesteps=192",
+            "dqn.target_interval=3",
+            compute=Compute(fused=fused),
+        )
+        return learner.step(1.0)["loss/td"], learner.descent.optimizers[0].momentum
+
+    torch.testing.assert_close(learned(True), learned(False), rtol=1e-2, atol=1e-5)
+
+
+@ALGOS
+def test_a_resumed_run_is_exact_on_any_cores_and_writes_only_new_frames(tmp_path, algo):
+    settings = [
+        *SNAKE,
+        f"algo={algo}",
+        "total_timesteps=4096",
+        "replay.capacity=1500",
+        "replay.prioritised=true",
+    ]
+    settings += [
+        "checkpoint.interval=1024",
+        "checkpoint.keep=null",
+        "rollout.groups=2",
+        "replay.ratio=1",
+    ]
+    whole = fit(load_config(settings), folder=tmp_path / "whole")
+
+    def crash(metrics):
+        assert metrics["step"] < 3000
+
+    with pytest.raises(AssertionError):
+        fit(load_config([*settings, "threads=2"]), folder=tmp_path / "cut", on_update=crash)
+    resumed = fit(load_config([f"resume={tmp_path / 'cut'}"]))
+    assert saved_weights(resumed.folder) == saved_weights(whole.folder)
+    assert [x["optim/lr"] for x in logged(resumed.folder)] == [
+        x["optim/lr"] for x in logged(whole.folder)
+    ]
+    pieces = list(resumed.folder.glob("checkpoints/step-*/*.piece.safetensors"))
+    assert (len(pieces), len({x.stat().st_ino for x in pieces})) == (7, 4)
+
+
+@ALGOS
+def test_it_learns_on_each_device_and_can_be_captured(tmp_path, algo, device):
+    settings = (
+        f"algo={algo}",
+        "total_timesteps=256",
+        f"device={device}",
+        "capture_samples=50",
+        "capture_logits=true",
+    )
+    run = fit(load_config([*SNAKE, *settings]), folder=tmp_path)
+    assert (run.policy.compute.device.type, logged(tmp_path)[-1]["optim/steps"]) == (
+        device.type,
+        24,
+    )
+    assert Capture(tmp_path / "captures/train").size == 50
+
+
+def test_a_loaded_muzero_searches_unless_told_not_to(tmp_path):
+    run = fit(load_config([*SNAKE, "algo=muzero", "total_timesteps=1024"]), folder=tmp_path / "run")
+    batch = EnvFactory(load_config(run.folder).env).open(16).reset(np.arange(16, dtype=np.uint64))
+    np.testing.assert_equal(load_policy(run.folder).logits(batch), run.policy.logits(batch))
+    with Playing(checkpoint=str(run.folder), simulations=0).evaluator(episodes=1) as evaluator:
+        unsearched = evaluator.player.logits(batch)["turn"]
+    model = run.policy.network
+    latent = model.represent(Compute().upload(model.prepare(batch)[0]), Compute())
+    np.testing.assert_allclose(
+        unsearched, model.predict(latent)[0].log_softmax(1).detach(), atol=1e-5
+    )
+    assert abs(unsearched - run.policy.logits(batch)["turn"]).max() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("env=gymnasium env.id=Pendulum-v1 algo=dqn", "is continuous"),
+        ("env=minesweeper algo=dqn", "actors, and DQN and MuZero need one|has 2 actions"),
+        ("env=cherry_pick algo=muzero", "no entities to select"),
+        ("algo=dqn ppo.gamma=0.5", "the algorithm is dqn"),
+        ("algo=ppo dqn.gamma=0.5", "go together with algo=dqn"),
+        ("algo=dqn replay.alpha=0.5", "prioritised is false"),
+        ("algo=muzero muzero.search.c_puct=2", "the search is gumbel"),
+        ("algo=dqn replay.min_fill=9000 total_timesteps=9000", "before the first update"),
+        ("algo=dqn replay.capacity=2e9", "needs .* GiB"),
+        ("algo=muzero muzero.value_limit=0.001 env=gymnasium env.id=CartPole-v1", "lie beyond"),
+    ],
+)
+def test_what_cannot_work_is_refused(tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
+        fit(load_config([*SMALL, *settings.split()]), folder=tmp_path)
+
+
+def test_cuminds_recipe_runs(tmp_path):
+    shorter = (
+        "total_timesteps=1000",
+        "replay.min_fill=200",
+        "eval.episodes=2",
+        "eval.final_video=false",
+        "quiet=true",
+    )
+    config = load_config(["env=gymnasium", "env.id=CartPole-v1", "recipe=cumind", *shorter])
+    assert (config.algo, config.muzero.search.simulations) == ("muzero", 25)
+    fit(config, folder=tmp_path)
+    assert logged(tmp_path)[-1]["optim/steps"] == 4
