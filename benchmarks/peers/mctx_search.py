@@ -29,7 +29,7 @@ def step(weights: Any, _key: Any, action: Any, latent: Any) -> Any:
         return jnp.sign(y) * (((jnp.sqrt(1 + 0.004 * (abs(y) + 1.001)) - 1) / 0.002) ** 2 - 1)
 
     hidden = jax.nn.relu(
-        layer("dynamics", jnp.concat([latent, jax.nn.one_hot(action, ACTIONS)], 1))
+        layer("dynamics", jnp.concatenate([latent, jax.nn.one_hot(action, ACTIONS)], 1))
     )
     latent += layer("change", hidden)
     latent -= latent.min(1, keepdims=True)

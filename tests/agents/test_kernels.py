@@ -12,6 +12,8 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from agents.kernels import plain
+from agents.kernels.cpu import wide
 from agents.kernels.fused import kernels_for
 from agents.kernels.interface import (
     Activation,
@@ -204,3 +206,15 @@ def test_triton_kernels_compile_for_real_gpus(capability, tmp_path):
     )
     assert result.returncode == 0, result.stderr
     assert len(set(result.stdout.split())) == 9
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(128, 200), (200, 128)])
+def test_wide_layers_equal_torchs(inputs, outputs):
+    torch.manual_seed(0)
+    tensors = [
+        torch.randn(x, requires_grad=True) for x in ((300, inputs), (outputs, inputs), (outputs,))
+    ]
+    grad = torch.randn(300, outputs)
+    results = [linear(Linear(*tensors)) for linear in (wide.linear, plain.linear)]
+    found = [[y, *torch.autograd.grad(y, tensors, grad)] for y in results]
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)

@@ -92,7 +92,7 @@ def test_a_converted_policy_acts_and_starts_a_run(tmp_path):
     )
     policy = load_policy(out)  # x is below the mean of 2, so the embedding is (-1, 1)
     assert probabilities(policy, obs)[0] == pytest.approx([0.6, 0.1, 0.1, 0.1, 0.1], abs=1e-5)
-    assert policy.values(obs) == pytest.approx([4], abs=1e-4)
+    assert policy.policy.values(obs) == pytest.approx([4], abs=1e-4)
 
     for arguments in (
         [f"config={out}"],

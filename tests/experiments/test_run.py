@@ -107,7 +107,9 @@ def test_a_loaded_policy_acts_as_the_trained_one(finished):
     )
     loaded = load_policy(finished.folder)
     np.testing.assert_equal(loaded.act(obs, keys), finished.policy.act(obs, keys))
-    np.testing.assert_allclose(loaded.values(obs), finished.policy.values(obs), atol=1e-6)
+    np.testing.assert_allclose(
+        loaded.policy.values(obs), finished.policy.policy.values(obs), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("stop", [64, 192])  # before and after the first checkpoint

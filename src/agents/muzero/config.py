@@ -14,9 +14,7 @@ class BodyConfig:
     """The hidden layers of the dynamics, or of the prediction."""
 
     _target_: str = "agents.nets.bodies.MLP"  # or agents.nets.bodies.ResNet, or your own Body
-    kwargs: dict[str, Any] = field(
-        default_factory=dict
-    )  # MLP takes hidden; ResNet width and blocks
+    kwargs: dict[str, Any] = field(default_factory=dict)  # hidden, or ResNet's width and blocks
 
 
 @dataclass(kw_only=True)

@@ -14,7 +14,7 @@ from agents.ragged import concatenate
 from agents.replay.buffer import UNKNOWN, Moves, Notes, Replay
 from agents.replay.options import check_one_actor
 from agents.stored import StoredPolicy
-from envs.batch import Batch, Bools, Choice, Ints
+from envs.batch import Batch, Bools, Choice, Ints, leading
 from envs.captures import Samples
 from envs.episodes import Episodes
 from envs.errors import require
@@ -110,10 +110,11 @@ class Explorer(Arena):
                 episodes.append(ended)
                 terminated[t], truncated[t] = step.terminated, step.truncated
             if step.final is not None and step.truncated.any():
-                kept = step.truncated[step.ended] & _has_options(step.final.choices[name])
+                final = self._asking(step.final)
+                kept = step.truncated[step.ended] & _has_options(final.choices[name])
                 has_final[t, step.ended] = kept
                 if kept.any():
-                    finals.append((step.final.select(kept), keys[has_final[t]]))
+                    finals.append((final.select(kept), keys[has_final[t]]))
         if notes[0]:  # returns may end in those frames
             notes += [decide(*final)[1] for final in finals]
         frames, loads = policy.network.prepare(concatenate(seen + [final for final, _ in finals]))
@@ -127,6 +128,16 @@ class Explorer(Arena):
             episodes,
             tape.pieces if tape else [],
         )
+
+    def _asking(self, final: Batch) -> Batch:
+        """Last frames need not ask for anything, but who would take a global action is known."""
+        if not self.env.spaces.has_global_action:
+            return final
+        actors, allowed, _ = final.choices[self._action]
+        if allowed is not None:
+            own, allowed = allowed, np.ones((final.size, allowed.shape[1]), np.bool_)
+            allowed[actors.counts > 0] = own
+        return final._replace(choices={self._action: Choice(leading(final.size), allowed)})
 
     def _check(self, obs: Batch, envs: slice) -> None:
         check_one_actor(obs.choices[self._action], self.where(envs.start))

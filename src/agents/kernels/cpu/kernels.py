@@ -5,8 +5,7 @@ from itertools import chain
 
 from torch import Tensor
 
-from agents.kernels import plain
-from agents.kernels.cpu import attention, dense, labels, layers
+from agents.kernels.cpu import attention, dense, labels, layers, wide
 from agents.kernels.cpu.segments import HostSegments
 from agents.kernels.fused import Fused
 from agents.kernels.interface import Finish, Kernels, Layer, Norm
@@ -41,7 +40,7 @@ class _CpuKernels(Kernels):
 KERNELS = _CpuKernels(
     attend=Fused(attention.forward, attention.backward),
     embed=Fused(layers.embed_forward, layers.embed_backward),
-    linear=plain.linear,
+    linear=wide.linear,
     layer_norm=Fused(layers.norm_forward, layers.norm_backward),
     gelu=Fused(layers.gelu_forward, layers.gelu_backward),
     segments=HostSegments,

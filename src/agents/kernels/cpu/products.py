@@ -1,11 +1,15 @@
 """Matrix products for kernels, on operands small enough to stay in cache."""
 
+from llvmlite.binding import get_host_cpu_features
+
 from agents.kernels.cpu import simd
 from agents.kernels.cpu.simd import ONE, Rows, Tile, add_to, load, store
 from envs.jit import inline_jit, unchecked_jit
 
 NOTHING: Rows = (0, 0)
-_EIGHT, _SIXTEEN = simd.lanes(8), simd.lanes(16)
+_EIGHT, _SIXTEEN, _THIRTY_TWO = map(simd.lanes, (8, 16, 32))
+# Eight sums at a time keep the multipliers busy. The order of each is the same either way.
+_HAS_WIDE_REGISTERS = bool(get_host_cpu_features().get("avx512f"))
 
 
 @inline_jit
@@ -62,11 +66,14 @@ def product(c: Rows, start: Rows, a: Rows, step: int, b: Rows, shape: tuple[int,
     `start` may be `NOTHING`, and n is a multiple of 8.
     """
     (m, n, depth), i = shape, 0
+    wide = n - n % 32 if _HAS_WIDE_REGISTERS else 0
     while i < m:
         whole = i + 4 <= m  # otherwise all four rows of the panel are the same one
         ci, si = (at(c, i)[0], c[1] * whole), (at(start, i)[0], start[1] * whole)
         ai = at(a, i)[0], a[1] * whole
-        for j in range(0, n - 15, 16):
+        for j in range(0, wide, 32):
+            _panel(ci, si, ai, step, b, depth, j, simd.zeros(ONE, _THIRTY_TWO))
+        for j in range(wide, n - 15, 16):
             _panel(ci, si, ai, step, b, depth, j, simd.zeros(ONE, _SIXTEEN))
         if n % 16:
             _panel(ci, si, ai, step, b, depth, n - 8, simd.zeros(ONE, _EIGHT))
