@@ -1,7 +1,6 @@
 """A job is a run whose folder follows from its overrides, so a repeated sweep finds it again."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -32,9 +31,7 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def plan(
-    root: Path, shared: Sequence[str], own: Sequence[str], *, group: str, trial: str | None = None
-) -> Job:
+def plan(root: Path, shared: Sequence[str], own: Sequence[str], *, group: str) -> Job:
     """The job under `root` with shared overrides and its own. Bad settings are refused."""
     name = " ".join(override.lstrip("+") for override in own)
     try:
@@ -45,11 +42,11 @@ def plan(
         raise ConfigError(f"with {name}: {cause}" if name else str(cause)) from None
     check_installed(config)
     label = " ".join(x.lstrip("+") for x in own if key_of(x) != "seed")
-    config.trial = trial or config.trial or label or None
+    config.trial = config.trial or label or None
     config.wandb_group = config.wandb_group or (group if config.track else None)
 
     lasting = [x for x in shared if not is_among(key_of(x), (*RESUMABLE, "sweep"))]
-    identity = sorted({re.sub(r"^\++", "", x) for x in (*lasting, *own)})
+    identity = sorted({x.lstrip("+") for x in (*lasting, *own)})
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
     new = root / f"{file_name(name.replace('=', '-') or 'job')}-{digest}"
     folder = Path(config.resume) if config.resume else next(root.glob(f"*-{digest}"), new)
