@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import cloud, costs, many_runs, off_policy, own_envs
+from benchmarks import chess_scores, cloud, costs, many_runs, off_policy, own_envs
 from benchmarks.runs import (
     ENN_PYTHON,
     PEER_PYTHON,
@@ -188,6 +188,7 @@ BENCHMARKS = {
         *many_runs.BENCHMARKS,
         *off_policy.BENCHMARKS,
         *cloud.BENCHMARKS,
+        *chess_scores.BENCHMARKS,
     )
 }
 

@@ -37,3 +37,10 @@ def device(request):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from support.language import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("model"))

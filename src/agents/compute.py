@@ -106,11 +106,16 @@ class Compute:
         results = self.team.map(lambda item: tree_map(_Packed.of, function(item)), items)
         return [tree_map(_Packed.open, result) for result in results]
 
-    def total[Item](self, function: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
-        """The sum of `function` over the items, always added up in their order."""
+    def total[Item](
+        self, function: Callable[[Item], Tensor], items: Sequence[Item], waiting: int = 4
+    ) -> Tensor:
+        """The sum of `function` over the items, always added up in their order.
+
+        Each member of the team holds at most `waiting` results at a time.
+        """
         if self.device.type != "cpu":  # one thread keeps a GPU busy
             return reduce(Tensor.add_, map(function, items))
-        wave = 4 * self.team.size  # so that few results wait at a time
+        wave = waiting * self.team.size
         waves = (self.share(function, items[i : i + wave]) for i in range(0, len(items), wave))
         return reduce(Tensor.add_, chain.from_iterable(waves))
 

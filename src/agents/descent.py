@@ -3,28 +3,42 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from agents.compute import Compute
 from agents.config import OptimConfig
 from agents.frames import Frames
 from agents.learner import AllReduce, DivergenceError, Metrics, State, nested, part
 from agents.nets.network import Network
-from agents.optimizer import Optimizer
+from agents.optimizer import EPSILON, Optimizer
 from envs.errors import require
 
 MEASURED_FRAMES = 2048  # at a time, for the normalisers; more only costs time
+
+
+class Trainable(Protocol):
+    """A `Network`, or a language model."""
+
+    def parts(self) -> list[list[nn.Parameter]]: ...
+
+    def hidden_matrices(self) -> list[nn.Parameter]: ...
 
 
 class Descent:
     """A *total* is the flat gradient of a batch, followed by one number for each of `figures`."""
 
     def __init__(
-        self, config: OptimConfig, network: Network, compute: Compute, figures: Sequence[str]
+        self,
+        config: OptimConfig,
+        network: Trainable,
+        compute: Compute,
+        figures: Sequence[str],
+        *,
+        epsilon: float = EPSILON,
     ) -> None:
         self.config, self.network, self.compute, self.figures = config, network, compute, figures
         matrices = network.hidden_matrices()
@@ -33,7 +47,8 @@ class Descent:
             "muon trains the layers inside the encoder, and there are none: set optim=adamw",
         )
         self.optimizers = [
-            Optimizer(config, own, matrices, fused=compute.on_numba) for own in network.parts()
+            Optimizer(config, own, matrices, fused=compute.on_numba, epsilon=epsilon)
+            for own in network.parts()
         ]
         self.parameters = [p for optimizer in self.optimizers for p in optimizer.parameters]
         self._sizes = [len(optimizer.weights) for optimizer in self.optimizers]
@@ -84,16 +99,19 @@ class Descent:
         count, self._seen, self._norms = len(self._norms), [], []
         if broken := [f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)]:
             raise DivergenceError(
-                f"training diverged after {steps:,} frames: {', '.join(broken)}. "
+                f"training diverged at step {steps:,}: {', '.join(broken)}. "
                 "Lower optim.lr, or scale large rewards, as ppo.scale_returns=true does"
             )
         return metrics | {"optim/lr": rate * self.config.lr, "optim/steps": count}
 
     def learn_scales(
-        self, pieces: list[Any], frames_of: Callable[[Any], Frames[Tensor]], all_reduce: AllReduce
+        self,
+        pieces: list[Any],
+        frames_of: Callable[[Any], Frames[Tensor]],
+        all_reduce: AllReduce,
     ) -> None:
         """Update the normalisers with the frames of each piece."""
-        compute, network = self.compute, self.network
+        compute, network = self.compute, cast(Network, self.network)
         measured = compute.total(lambda piece: network.measure(frames_of(piece), compute), pieces)
         network.absorb(all_reduce(measured))
 

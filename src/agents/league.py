@@ -1,6 +1,6 @@
 """Self-play against past versions of a policy, which keeps it from forgetting how to beat them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
@@ -17,6 +17,11 @@ from envs.vector import VecEnv
 
 LEARNER = -1
 _STREAM = np.uint64(2**61)  # apart from those of the actions
+
+
+def challenger(pool: Sequence[int], seed: int) -> int:
+    """The past policy to meet until another joins the pool, each named by its update."""
+    return pool[key_for(seed, "league", pool[-1]) % len(pool)]
 
 
 class League:
@@ -40,7 +45,7 @@ class League:
             self._past[update] = self._copy()
         pool = sorted(self._past)[-self.config.pool :]
         self._past = {k: x for k, x in self._past.items() if k in pool or k in self.seated}
-        self._challenger = pool[key_for(self._seed, "league", pool[-1]) % len(pool)]
+        self._challenger = challenger(pool, self._seed)
 
     def answer(self, envs: slice, obs: Batch, keys: Keys, actions: Actions) -> Actions:
         """The learner's actions, with those of past policies in their seats."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -36,8 +36,11 @@ class Policy(Protocol):
         """Draw with one key per frame, or without keys take the likeliest action."""
 
 
-class LearnedPolicy(Policy, Protocol):
-    """A policy that can be put in a checkpoint."""
+class LearnedPolicy(Protocol):
+    """A `Policy`, or a language model, that can be put in a checkpoint."""
+
+    def act(self, observation: Any, /) -> Any:
+        """Its likeliest action."""
 
     def save(self, folder: Path) -> None:
         """Write all that is needed to load it, as plain data."""

@@ -4,16 +4,19 @@ import torch
 from torch import Tensor
 
 
-def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, *, clip: float) -> Tensor:
+def clipped_policy_loss(
+    log_ratio: Tensor, advantage: Tensor, *, clip: float, clip_high: float | None = None
+) -> Tensor:
     """PPO's policy loss (Schulman et al. 2017, eq. 7).
 
     Args:
         log_ratio: [n] new less old log-probability of each decision.
         advantage: [n] a constant.
+        clip_high: in place of `clip` for ratios above 1 (Yu et al. 2025).
     """
-    ratio = log_ratio.exp()
+    ratio, high = log_ratio.exp(), 1 + (clip_high or clip)
     # Choosing the side, rather than the larger of two products, keeps an infinite ratio out.
-    bounded = torch.where(advantage >= 0, ratio.clamp(max=1 + clip), ratio.clamp(min=1 - clip))
+    bounded = torch.where(advantage >= 0, ratio.clamp(max=high), ratio.clamp(min=1 - clip))
     return -advantage * bounded
 
 

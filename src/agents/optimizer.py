@@ -16,7 +16,8 @@ from agents.learner import State
 from envs.batch import Floats, Ints
 from envs.jit import unchecked_jit
 
-_BETAS, _EPSILON, _MUON_MOMENTUM = (0.9, 0.999), 1e-5, 0.95
+EPSILON = 1e-5
+_BETAS, _MUON_MOMENTUM = (0.9, 0.999), 0.95
 
 
 class Optimizer:
@@ -29,9 +30,10 @@ class Optimizer:
         matrices: Collection[Tensor],
         *,
         fused: bool = False,
+        epsilon: float = EPSILON,
     ) -> None:
         """Moves `parameters` into one buffer. Muon, if chosen, trains those among `matrices`."""
-        self.config, self._fused = config, fused
+        self.config, self._fused, self._epsilon = config, fused, epsilon
         chosen = {id(matrix) for matrix in matrices} if config.kind == "muon" else set()
         muon = sorted((p for p in parameters if id(p) in chosen), key=lambda p: p.shape)
         # Odd sizes go last, so that the others stay aligned for vector loads.
@@ -59,7 +61,8 @@ class Optimizer:
         if self._fused:
             state = self.weights.numpy(), self.momentum.numpy(), self.squares.numpy()
             lr, decay = rate.item() * self.config.lr, self.config.weight_decay
-            _adamw(gradient.numpy(), *state, self.count.numpy(), float(factor), lr, decay)
+            count = self.count.numpy()
+            _adamw(gradient.numpy(), *state, count, float(factor), lr, decay, self._epsilon)
         else:
             self._adamw(gradient[split:] * factor, rate * self.config.lr)
         if split:
@@ -83,7 +86,7 @@ class Optimizer:
         self.count += 1
         momentum = self.momentum[self._split :].lerp_(gradient, 1 - _BETAS[0])
         self.squares.lerp_(gradient.square(), 1 - _BETAS[1])
-        spread = (self.squares / (1 - _BETAS[1] ** self.count)).sqrt_().add_(_EPSILON)
+        spread = (self.squares / (1 - _BETAS[1] ** self.count)).sqrt_().add_(self._epsilon)
         direction = momentum / spread.mul_(1 - _BETAS[0] ** self.count)
         self._descend(self.weights[self._split :], direction, lr)
 
@@ -108,7 +111,7 @@ class Optimizer:
 @unchecked_jit
 def _adamw(
     gradient: Floats, weights: Floats, momentum: Floats, squares: Floats, count: Ints,
-    factor: float, lr: float, decay: float,
+    factor: float, lr: float, decay: float, epsilon: float,
 ) -> None:  # fmt: skip
     """The fused twin of `Optimizer._adamw`, for the last `len(squares)` weights."""
     count[()] += 1
@@ -119,7 +122,7 @@ def _adamw(
         g = gradient[i] * f32(factor)
         momentum[i] += (g - momentum[i]) * f32(1 - _BETAS[0])
         squares[i] += (g * g - squares[i]) * f32(1 - _BETAS[1])
-        direction = momentum[i] / ((np.sqrt(squares[i] / second) + f32(_EPSILON)) * first)
+        direction = momentum[i] / ((np.sqrt(squares[i] / second) + f32(epsilon)) * first)
         weights[i] -= f32(lr) * (direction + f32(decay) * weights[i])
 
 

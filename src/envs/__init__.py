@@ -7,16 +7,17 @@ if TYPE_CHECKING:
     from envs.single import Ask, Env, Observation
     from envs.spaces import Categorical, Continuous, SelectEntity, Spaces
     from envs.table import Table, TableEnv
+    from envs.text import Outcome, Prompt, TextTask
     from envs.vector import VecEnv
 
 __all__ = [
-    "Ask", "Categorical", "Continuous", "Env", "Observation", "SelectEntity", "Spaces", "Table",
-    "TableEnv", "VecEnv",
+    "Ask", "Categorical", "Continuous", "Env", "Observation", "Outcome", "Prompt", "SelectEntity",
+    "Spaces", "Table", "TableEnv", "TextTask", "VecEnv",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    for module in ("spaces", "single", "vector", "table") if name in __all__ else ():
+    for module in ("spaces", "single", "vector", "table", "text") if name in __all__ else ():
         if hasattr(found := import_module(f"{__name__}.{module}"), name):
             return getattr(found, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,12 @@ from envs.hosting.generators import GlobalGenerators
 from envs.hosting.hosted import Hosted
 from envs.hosting.own import OwnAdapter
 from envs.hosting.workers import Workers
-from envs.registry import make_env
-from envs.settings import Auto, loose_keywords
+from envs.registry import AS_TEXT, make_env
+from envs.settings import Auto, build, loose_keywords
 from envs.single import Env
 from envs.spaces import Spaces
 from envs.streams import fold, key_for, keys_for
+from envs.text import TextTask
 from envs.vector import VecEnv
 
 Source = Callable[..., Any]  # a class or function that builds one env, or with `num_envs` many
@@ -58,6 +60,29 @@ class EnvFactory:
         return Workers(
             self._build, num_envs, processes, players=players, timeout=self.config.timeout
         )
+
+    def task(self) -> TextTask:
+        """The env as a language model meets it."""
+        config, path = self.config, f"{self.path}.kwargs"
+        require(
+            config.kind == "custom" or (config.kind == "built_in" and config.id in AS_TEXT),
+            f"{config.name} is no text task: name env=chess, or env=custom with an envs.TextTask",
+        )
+        require(not config.wrappers, f"{self.path}.wrappers are for Gymnasium's envs")
+        require(not config.timeout, f"{self.path}.timeout is for workers, and a text task has none")
+        if config.kind == "built_in":
+            return build(resolve_name(AS_TEXT[str(config.id)]), config.kwargs, path)  # type: ignore[no-any-return]
+        require(
+            self.source or config.id, f"env=custom needs {self.path}.id, such as my_module:Task"
+        )
+        expected = "a subclass of envs.TextTask"
+        source = self.source or find_class(
+            str(config.id), f"{self.path}.id", expected, lambda x: issubclass(x, TextTask)
+        )
+        with blaming(f"building the task {config.name}"):
+            task: TextTask = source(**loose_keywords(source, config.kwargs, path))
+        require(isinstance(task, TextTask), f"{config.name} is not {expected}")
+        return task
 
     def spaces(self) -> Spaces:
         """Those of the env, which is built to find them."""

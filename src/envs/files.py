@@ -23,3 +23,11 @@ def sync(*paths: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def append(path: Path, data: bytes) -> None:
+    """Add to a file in one write, so that several processes may share it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+    with os.fdopen(os.open(path, flags, 0o666), "wb", buffering=0) as file:
+        file.write(data)

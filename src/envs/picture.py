@@ -36,6 +36,11 @@ class Canvas:
         """Fill a circle."""
         self._draw.ellipse(self._bounds((x, y), (x, y), radius), fill=colour)
 
+    def label(self, x: float, y: float, text: str, colour: Colour) -> None:
+        """Write a letter or two in a cell."""
+        centre = self._bounds((x, y), (x, y), 0)[:2]
+        self._draw.text(tuple(centre), text, colour, anchor="mm", font_size=self._scale / 2)  # type: ignore[arg-type]
+
     def picture(self) -> Picture:
         """All that was drawn."""
         return np.array(self._image)

@@ -29,7 +29,10 @@ BUILT_IN = {
     "thermal_management": "envs.cloud.thermal:Thermal",
     "heuristic_fragmentation": "envs.cloud.fragmentation:Fragmentation",
     "cluster_trace": "envs.cloud.trace.env:ClusterTrace",
+    "chess": "envs.chess.env:Chess",
 }
+AS_TEXT = {"chess": "envs.chess.task:ChessTask"}  # their views for language models
+USUAL_ENGINE = "stockfish"  # the one program that a saved config may name
 
 
 def make_env(name: str, kwargs: Mapping[str, Any], num_envs: int, path: str = "env") -> "VecEnv":
@@ -38,7 +41,8 @@ def make_env(name: str, kwargs: Mapping[str, Any], num_envs: int, path: str = "e
     return env
 
 
-def default_kwargs(name: str) -> dict[str, Any]:
+def default_kwargs(name: str, *, as_text: bool = False) -> dict[str, Any]:
     """What a built-in env assumes for each of its settings."""
-    parameters = inspect.signature(resolve_name(BUILT_IN[name])).parameters.values()
+    cls = resolve_name((AS_TEXT if as_text else BUILT_IN)[name])
+    parameters = inspect.signature(cls).parameters.values()
     return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}

@@ -10,17 +10,18 @@ def banner(loop: Loop, compute: Compute, cores: int) -> dict[str, str]:
     """Its rows."""
     config, learner = loop.config, loop.learner
     kernels = "plain" if compute.kernels.attend is PLAIN.attend else "fused"
-    using = [config.device, f"{config.threads} thread(s)", config.precision, f"{kernels} kernels"]
+    using = [config.device, f"{config.threads} thread(s)", config.precision]
+    using += [f"{kernels} kernels"] * (not config.grpo)
     using += [f"{config.rollout.processes} env workers"] * (config.rollout.processes != 1)
     limit = f" or {config.max_train_time:g} s" if config.max_train_time else ""
     rows = {
         "hardware": f"{describe_device(compute.device)}, {cores} core(s)",
         "using": ", ".join(using + ["CUDA graphs"] * compute.graphs),
         **learner.describe(),
-        "budget": f"{learner.total_steps:,} frames{limit}, seed {config.seed}",
+        "budget": f"{learner.total_steps:,} {config.unit}{limit}, seed {config.seed}",
     }
     if config.resume:
-        rows["resumed at"] = f"{learner.steps:,} frames"
+        rows["resumed at"] = f"{learner.steps:,} {config.unit}"
     before, now = loop.progress.remaining, loop.remaining()
     if now and abs(now - before) > 1e-9:
         rows["annealing"] = (

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -20,9 +20,9 @@ from safetensors.torch import load_file, save
 from agents.compute import Compute
 from agents.learner import Archive, LearnedPolicy, Learner, nested
 from agents.loading import load
-from agents.stored import SETTINGS_FILE, WEIGHTS_FILE
+from agents.stored import SETTINGS_FILE, WEIGHTS_FILE, StoredPolicy
 from envs.classes import refuse_code_from
-from envs.errors import UserError
+from envs.errors import ConfigError, UserError
 from envs.files import sync
 from experiments.agent import Agent
 from experiments.folder import (
@@ -32,6 +32,9 @@ from experiments.folder import (
     run_around,
     write_json,
 )
+
+if TYPE_CHECKING:
+    from agents.grpo.policy import LanguagePolicy
 
 FORMAT = 1
 STATE_FILE, CHECKSUMS_FILE = "learner.safetensors", "checksums.json"
@@ -164,14 +167,24 @@ def restore(learner: Learner, folder: Path) -> None:
         learner.restore(state)
 
 
-def load_policy(path: str | os.PathLike[str], compute: Compute | None = None) -> Agent:
+def load_policy(
+    path: str | os.PathLike[str], compute: Compute | None = None
+) -> "Agent | LanguagePolicy":
     """The policy of a checkpoint folder, or the latest of a run folder, by default on the CPU."""
     folder = find_checkpoint(path)
     read_facts(folder)
     with _reading(folder):
         _refuse_code(folder / SETTINGS_FILE, json.loads((folder / SETTINGS_FILE).read_bytes()))
         _verify(folder, [WEIGHTS_FILE])
-        return Agent(load(folder, compute or Compute()))
+        policy = load(folder, compute or Compute())
+    return Agent(policy) if isinstance(policy, StoredPolicy) else policy
+
+
+def load_agent(path: str | os.PathLike[str], compute: Compute | None = None) -> Agent:
+    """`load_policy` where a language model would be of no use."""
+    if not isinstance(policy := load_policy(path, compute), Agent):
+        raise ConfigError(f"{path} holds a language model, which only plays text tasks")
+    return policy
 
 
 def _refuse_code(file: Path, saved: Any) -> None:

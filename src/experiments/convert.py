@@ -9,8 +9,8 @@ out     a new checkpoint folder, or for a config a new YAML file
 from dataclasses import dataclass
 from pathlib import Path
 
+from envs.extras import require_extra
 from experiments.command import plain_errors, settings_from_arguments
-from experiments.extras import require_extra
 
 
 @dataclass(kw_only=True)

@@ -6,13 +6,14 @@ from typing import Any
 
 from agents.team import Team
 from envs.errors import UserError
+from envs.text import TextTask
 from envs.vector import VecEnv
 
 
 class Curriculum:
     """Every member of the team may hold copies of the envs, so this runs on all of them."""
 
-    def __init__(self, env: VecEnv, team: Team) -> None:
+    def __init__(self, env: VecEnv | TextTask, team: Team) -> None:
         self._env, self._team = env, team
 
     def apply(self, settings: Mapping[str, Any]) -> None:

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from envs.errors import UserError
+from envs.extras import require_extra
 from experiments.command import plain_errors, settings_from_arguments
 from experiments.config.schema import TrainConfig
-from experiments.extras import require_extra
 
 SECTIONS = {
     "Learning": ("episode/return", "episode/length"),

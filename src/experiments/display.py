@@ -29,6 +29,7 @@ _HEALTH = (
     "loss/reward",
     "muzero/error",
     "loss/entropy",
+    "grpo/equal_groups",
     "ppo/kl",
     "ppo/clip_fraction",
     "ppo/explained_variance",
@@ -38,7 +39,10 @@ _HEALTH = (
 class Display:
     """Draws only when it is given news, so it needs no thread."""
 
-    def __init__(self, console: Console | None = None, *, quiet: bool = False) -> None:
+    def __init__(
+        self, console: Console | None = None, *, quiet: bool = False, unit: str = "frames"
+    ) -> None:
+        self._unit = unit
         self.console = console or Console(markup=False, emoji=False, highlight=False, quiet=quiet)
         self._live = Live(console=self.console, auto_refresh=False)
         self._is_live = self.console.is_terminal and not self.console.is_dumb_terminal
@@ -92,8 +96,9 @@ class Display:
     def _progress(self) -> str:
         step, seconds = int(self._latest["step"]), self._latest["seconds"]
         left = timedelta(seconds=round(seconds * (1 - self._done) / max(self._done, 1e-9)))
-        rate = self._latest["frames_per_second"]
-        return f"{self._done:4.0%}  {step:,} frames  {rate:,.0f} frames/s  {left} left"
+        rate, unit = self._latest["frames_per_second"], self._unit
+        speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+        return f"{self._done:4.0%}  {step:,} {unit}  {speed} {unit}/s  {left} left"
 
     def _status(self) -> Panel:
         total = sum(self._spent.values())

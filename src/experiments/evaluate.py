@@ -47,7 +47,7 @@ def evaluate(request: Request) -> None:
         require(
             capture or getattr(request, name) == getattr(Request, name), f"{name} needs capture="
         )
-        names.append(name)
+        names += [name] * bool(capture)
     settings = {name: getattr(request, name) for name in names}
     stream = "capture" if capture else "evaluate command"  # or a clone would meet its lessons again
     with request.evaluator(capture_videos=bool(video), **settings) as evaluator:

@@ -1,11 +1,6 @@
 """Scores a policy on whole, fresh episodes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,41 +9,28 @@ from agents.learner import Metrics, Policy
 from envs.baselines import random_actions
 from envs.batch import Actions, Bools, Ints, overlay
 from envs.captures import Samples, Tape, write_part
-from envs.episodes import EpisodeCounter, Episodes, averages, join_episodes, own
+from envs.episodes import EpisodeCounter, Episodes, join_episodes, own
 from envs.errors import require
 from envs.factory import EnvFactory
 from envs.streams import Keys, fold, keys_for
 from envs.validation import check_finite
-from envs.vector import even_slices
-from experiments.checkpoint import load_weights
+from envs.vector import Picture, VecEnv, even_slices
 from experiments.config.schema import EvalConfig
-from experiments.intervals import of_mean, wilson
+from experiments.scoring import OUTCOMES, Job, Scorer, figures_of
 from experiments.screen import Screen
 from experiments.sides import Side, Situation, side_for
-from experiments.video import Recorder, as_picture
 
-FINAL = "final evaluation"  # the stream of the episodes that a run's summary scores
 _MOST_ENVS, _MOST_FOREIGN_ENVS = 2048, 16  # other people's may be costly to build
 _LEAST_STEPS, _MOST_STEPS, _PATIENCE = 1000, 100_000, 20  # for steps=auto
-_OUTCOMES = {"win": 1, "draw": 0, "loss": -1}
 
 
-class Job(NamedTuple):
-    """One evaluation."""
-
-    seed: int
-    stream: str  # with the seed, it names the episodes
-    video: Path | None = None  # a file for the first episode
-    capture: tuple[Path, int] | None = None  # a capture's folder, and the step for its new file
-    usual_length: float | None = None  # of an episode in training
-    needs_video: bool = True  # or else a failure to draw is only a warning
-
-
-class Evaluator:
-    """Has envs of its own. Each episode has its own seed, so `num_envs` changes no score.
+class Evaluator(Scorer):
+    """Each episode has its own seed, so `num_envs` changes no score.
 
     With several players an episode is a match, and the policy takes each seat in turn.
     """
+
+    env: VecEnv
 
     def __init__(
         self,
@@ -60,11 +42,8 @@ class Evaluator:
         screen: Screen | None = None,
     ) -> None:
         """`player` is as `side_for` takes it, and `processes` the number that training has."""
-        self.config, self.player, self.team, self._screen = config, player, compute.team, screen
-        factory = replace(training, config=replace(training.config, validate=True))
-        if config.env:
-            source = training.source if config.env.id in (None, training.config.id) else None
-            factory = EnvFactory(config.env, source, training.seed, "eval.env")
+        super().__init__(config, training, player, screen)
+        self.team, factory = compute.team, self.factory
         self._is_built_in = factory.config.kind == "built_in"
         most = _MOST_ENVS if self._is_built_in else _MOST_FOREIGN_ENVS
         matches = min(config.num_envs or max(most, config.processes or 0), config.episodes)
@@ -82,24 +61,15 @@ class Evaluator:
         except BaseException:
             self.close()
             raise
+        self.ranks = not config.opponent_only and (env.players == 1 or bool(self._opponent))
 
-    @property
-    def yardstick(self) -> dict[str, Any]:
-        """The settings under which scores compare."""
-        names = ("episodes", "steps", "greedy", "env", "opponent", "opponent_only")
-        return {name: value for name, value in asdict(self.config).items() if name in names}
-
-    @property
-    def ranks(self) -> bool:
-        """Whether a higher return means a better policy, which it does not against itself."""
-        return not self.config.opponent_only and (self.env.players == 1 or bool(self._opponent))
+    def render(self) -> Picture | None:
+        return self.env.render(0)
 
     def close(self) -> None:
-        """Release its envs."""
         self.env.close()
 
     def evaluate(self, job: Job) -> Metrics:
-        """The `eval/` figures."""
         config, players = self.config, self.env.players
         keys, count = keys_for(job.seed, job.stream, config.episodes), self.env.num_envs // players
 
@@ -117,17 +87,7 @@ class Evaluator:
         samples = self._tape(job).first(pieces) if self.team.is_leader else None
         if job.capture and samples:
             write_part(*job.capture, self.env.spaces, samples)
-        figures = _figures(join_episodes(episodes for episodes, _ in lanes))
-        return {f"eval/{name}": value for name, value in figures.items()}
-
-    def evaluate_saved(self, job: Job, checkpoint: Path, latest: Path) -> Metrics:
-        """`evaluate` with the weights of a checkpoint. The policy then gets its `latest` back."""
-        policy: Any = self.player
-        load_weights(policy, checkpoint)
-        try:
-            return self.evaluate(job)
-        finally:
-            load_weights(policy, latest)
+        return figures_of(join_episodes(episodes for episodes, _ in lanes))
 
     def _try_out(self, name: str) -> None:
         """Refuse now what would fail later, such as frames too large for the policy."""
@@ -200,7 +160,7 @@ class Evaluator:
         if players > 1:
             best_other = np.where(is_subject, -np.inf, returns).reshape(-1, players).max(1)
             outcomes = np.sign(returns[is_subject] - best_other)[scored[is_subject]]
-            episodes |= {name: outcomes == sign for name, sign in _OUTCOMES.items()}
+            episodes |= {name: outcomes == sign for name, sign in OUTCOMES.items()}
         return episodes
 
     def _actions(self, now: Situation, playing: Bools, is_subject: Bools) -> Actions:
@@ -215,38 +175,6 @@ class Evaluator:
             if chosen.any():
                 actions = overlay(now.obs, actions, chosen, side(now, chosen))
         return actions
-
-    @contextmanager
-    def _watching(self, job: Job, *, is_first: bool) -> Iterator[Callable[[str], None]]:
-        """Yields a function that shows the first env to any screen and video."""
-        video, screen = (job.video, self._screen) if is_first else (None, None)
-        recorder = Recorder(self.env, is_needed=job.needs_video)
-
-        def watch(caption: str) -> None:
-            if video:
-                recorder.record(0)
-            if screen and screen.is_watching and (picture := self.env.render(0)) is not None:
-                screen.show(as_picture(picture), caption)
-
-        try:
-            yield watch
-        finally:
-            if screen:
-                screen.clear()
-        if video:
-            recorder.save(video)
-
-
-def _figures(episodes: Episodes) -> Metrics:
-    cut, returns = episodes.pop("cut"), episodes["return"]
-    count, means = len(returns), averages(episodes)
-    figures = {"return": means["return"]}
-    if interval := of_mean(returns):
-        figures |= {f"return_{name}": x for name, x in interval._asdict().items()}
-    figures |= means
-    for name in _OUTCOMES if "draw" in means else ():
-        figures[f"{name}_low"], figures[f"{name}_high"] = wilson(means[name], count)
-    return figures | {"episodes": count, "cut": int(cut.sum())}
 
 
 def _where(first: int, step: int, frame: int) -> str:

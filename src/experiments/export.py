@@ -11,8 +11,8 @@ import warnings
 from dataclasses import dataclass
 
 from envs.errors import require
+from envs.extras import require_extra
 from experiments.command import out_path, plain_errors, settings_from_arguments
-from experiments.extras import require_extra
 from experiments.folder import find_checkpoint
 
 
@@ -30,11 +30,11 @@ def main(request: Request) -> None:
     require_extra("onnxscript", "export", "exporting")
     from agents.export import export, inputs_of
     from agents.nets.actor_critic import ActorCritic
-    from experiments.checkpoint import load_policy
+    from experiments.checkpoint import load_agent
     from experiments.display import Display
 
     assert out is not None
-    policy = load_policy(folder)
+    policy = load_agent(folder)
     require(
         isinstance(policy.network, ActorCritic), "MuZero acts by search, which ONNX cannot hold"
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agents.clone.learner import Clone
 from agents.compute import Compute
@@ -22,12 +22,16 @@ from envs.captures import Recording
 from envs.classes import find_class
 from envs.errors import ConfigError, require
 from envs.settings import loose_keywords
-from envs.spaces import Continuous, SelectEntity
+from envs.spaces import Continuous, SelectEntity, Spaces
+from envs.text import TextTask
 from envs.vector import VecEnv
-from experiments.checkpoint import load_policy, load_weights, read_facts
+from experiments.checkpoint import load_agent, load_weights, read_facts
 from experiments.config.schema import TrainConfig
 from experiments.folder import find_checkpoint, latest_checkpoint
 from experiments.ranks import Ranks
+
+if TYPE_CHECKING:
+    from agents.grpo.learner import GRPO
 
 
 def make_learner(
@@ -79,9 +83,30 @@ def make_learner(
     keywords = loose_keywords(cls, kwargs, "learner.kwargs", skip=len(arguments))
     keywords |= {"all_reduce": ranks.all_reduce} if ranks else {}
     learner: Learner = cls(*arguments, **keywords)
-    if config.init_from and not (config.resume and latest_checkpoint(Path(config.resume))):
-        _start_from(find_checkpoint(config.init_from), learner.policy)
+    if checkpoint := _first_weights(config):
+        _start_from(checkpoint, learner.policy, env.spaces)
     return learner
+
+
+def make_grpo(config: TrainConfig, task: TextTask, compute: Compute) -> "GRPO":
+    """`make_learner` for a text task."""
+    from agents.grpo.learner import GRPO
+    from agents.grpo.model import LanguageModel
+    from agents.grpo.policy import LanguagePolicy
+
+    assert config.grpo
+    _check_players(config, task.players)
+    has_value = config.grpo.method == "ppo"
+    model = LanguageModel(config.net, compute, has_value=has_value, seed=config.seed)
+    policy = LanguagePolicy(model, config.grpo)
+    if checkpoint := _first_weights(config):
+        load_weights(policy, checkpoint)
+    return GRPO(config.optim, config.self_play, policy, task, seed=config.seed)
+
+
+def _first_weights(config: TrainConfig) -> Path | None:
+    is_resumed = config.resume and latest_checkpoint(Path(config.resume))
+    return find_checkpoint(config.init_from) if config.init_from and not is_resumed else None
 
 
 def _method(config: TrainConfig, explorer: Explorer) -> Method:
@@ -104,12 +129,16 @@ def _class_and_kwargs(config: TrainConfig) -> tuple[Any, dict[str, Any]]:
     return cls, config.learner.kwargs
 
 
-def _check_use(config: TrainConfig, env: VecEnv) -> None:
-    """Refuse settings that this env leaves without effect."""
+def _check_players(config: TrainConfig, players: int) -> None:
     require(
-        env.players > 1 or config.self_play == SelfPlayConfig(),
+        players > 1 or config.self_play == SelfPlayConfig(),
         "self_play has no effect here, as the env has one player: leave it out",
     )
+
+
+def _check_use(config: TrainConfig, env: VecEnv) -> None:
+    """Refuse settings that this env leaves without effect."""
+    _check_players(config, env.players)
     net, kinds = config.net, {type(space) for space in env.spaces.actions.values()}
     for key, kind in (("d_qk", SelectEntity), ("action_std", Continuous)):
         require(
@@ -118,9 +147,9 @@ def _check_use(config: TrainConfig, env: VecEnv) -> None:
         )
 
 
-def _start_from(checkpoint: Path, policy: LearnedPolicy) -> None:
-    source = load_policy(checkpoint)
-    if not source.spaces.matches(policy.spaces):
+def _start_from(checkpoint: Path, policy: LearnedPolicy, spaces: Spaces) -> None:
+    source = load_agent(checkpoint)
+    if not source.spaces.matches(spaces):
         saved = read_facts(checkpoint).get("env") or {}
         kind, name = saved.get("kind", "built_in"), saved.get("id") or "NAME"
         env = name if kind == "built_in" else f"{kind} env.id={name}"

@@ -17,8 +17,8 @@ from experiments.checkpoint import (
     write_facts,
 )
 from experiments.config.schema import TrainConfig
-from experiments.evaluation import FINAL, Evaluator, Job
 from experiments.folder import VIDEO_FILE, RunFolder, find_checkpoint, latest_checkpoint
+from experiments.scoring import FINAL, Job, Scorer
 from experiments.signals import deferred_signals
 from experiments.tracking.trackers import Trackers
 
@@ -49,7 +49,7 @@ class Loop:
 
     config: TrainConfig
     learner: Learner
-    evaluator: Evaluator | None
+    evaluator: Scorer | None
     folder: RunFolder
     progress: Progress
     listeners: Sequence[Listener]
@@ -197,7 +197,7 @@ class Loop:
         capture = self.folder.path / "captures" / "eval", self.learner.steps
         started = perf_counter()
         scores = self.evaluator.evaluate(self._job(stream)._replace(video=video, capture=capture))
-        _log.info("scored %.4g at %d frames", scores["eval/return"], self.learner.steps)
+        _log.info("scored %.4g at step %d", scores["eval/return"], self.learner.steps)
         if scores["eval/cut"] and config.steps == "auto":
             _log.warning(
                 "%d episodes seemed endless, and were cut: see eval.steps", scores["eval/cut"]
@@ -239,5 +239,5 @@ class Loop:
         self.progress.checkpoint_seconds += monotonic() - started
 
     def _farewell(self) -> str:
-        steps = self.learner.steps
-        return f"stopped and saved at {steps:,} frames. Go on with resume={self.folder.path}"
+        steps, unit = self.learner.steps, self.config.unit
+        return f"stopped and saved at {steps:,} {unit}. Go on with resume={self.folder.path}"

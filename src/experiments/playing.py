@@ -10,10 +10,11 @@ from envs.config import EnvConfig
 from envs.errors import ConfigError, require
 from envs.settings import Auto, build
 from experiments.config.schema import EvalConfig, TrainConfig
+from experiments.config.trust import refuse_programs
 from experiments.folder import find_checkpoint, is_path
 
 if TYPE_CHECKING:
-    from experiments.evaluation import Evaluator, Job
+    from experiments.scoring import Job, Scorer
     from experiments.screen import Screen
 
 USAGE = """\
@@ -25,6 +26,7 @@ steps       cuts an episode short (auto, as in training)
 greedy      take the likeliest action (true) or a draw (false)
 simulations for MuZero, the size of each search, or 0 for its policy head alone (as in training)
 seed        names the episodes, which are never those of a training run (1)
+games       for chess and text tasks, a folder to add the finished games to
 device      cpu, cuda or auto (cpu)
 """
 
@@ -42,6 +44,7 @@ class Playing:
     simulations: int | None = None
     seed: int = 1
     device: str = "cpu"
+    games: str | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -56,15 +59,17 @@ class Playing:
             find_checkpoint(self.checkpoint)
 
     @contextmanager
-    def evaluator(self, screen: "Screen | None" = None, **settings: Any) -> Iterator["Evaluator"]:
+    def evaluator(self, screen: "Screen | None" = None, **settings: Any) -> Iterator["Scorer"]:
         """One that works on all cores. `settings` are more fields of `EvalConfig`."""
         own = EvalConfig(steps=self.steps, greedy=self.greedy, opponent=self.opponent, **settings)
         config = TrainConfig(seed=self.seed, device=self.device)
 
         # Only now, so that a mistake above does not wait for torch.
+        from agents.compute import Compute
         from agents.replicas import on_all_cores
         from envs.factory import EnvFactory
         from experiments import hardware
+        from experiments.agent import Agent
         from experiments.checkpoint import load_policy
         from experiments.evaluation import Evaluator
 
@@ -72,20 +77,32 @@ class Playing:
         mend = "name it, as in env=gymnasium env.id=ID or env=custom env.id=module:Class"
         require(saved.get("id") or self.env.get("id"), f"this checkpoint names no env: {mend}")
         trained_on = build(EnvConfig, saved, "the checkpoint's env")
-        factory = EnvFactory(build(EnvConfig, trained_on.changed(self.env), "env"), seed=self.seed)
+        env = trained_on.changed(self.env)
+        refuse_programs({"env": env}, {"env": self.env})
+        factory = EnvFactory(build(EnvConfig, env, "env"), seed=self.seed)
         device, cores = hardware.choose_device(config.device), hardware.cores()
-        processes = factory.processes("auto", min(own.num_envs or 16, own.episodes), cores)
         with hardware.computing(config, device, min(cores, 2, own.episodes)) as compute:
             player = self.baseline or load_policy(str(self.checkpoint), compute)
             if self.simulations is not None:
                 _resize_search(player, self.simulations)
-            evaluator = Evaluator(own, factory, player, compute, processes, screen)
-            with closing(evaluator), on_all_cores(compute, evaluator) as (together,):
-                yield together
+            evaluator: Scorer
+            if isinstance(player, str | Agent):
+                processes = factory.processes("auto", min(own.num_envs or 16, own.episodes), cores)
+                evaluator = Evaluator(own, factory, player, compute, processes, screen)
+            else:
+                from experiments.text_evaluation import TextEvaluator
+
+                evaluator = TextEvaluator(own, factory, player, screen)
+            with closing(evaluator):
+                if self.games:
+                    evaluator.env.configure({"games_dir": str(Path(self.games).expanduser())})
+                forks = compute if isinstance(evaluator, Evaluator) else Compute()
+                with on_all_cores(forks, evaluator) as (together,):
+                    yield together
 
     def job(self, stream: str, video: Path | None, capture: Path | None = None) -> "Job":
         """For that evaluator."""
-        from experiments.evaluation import Job
+        from experiments.scoring import Job
 
         length = self._facts().get("progress", {}).get("usual_length")
         return Job(self.seed, stream, video, (capture, 0) if capture else None, length)

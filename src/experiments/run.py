@@ -82,7 +82,7 @@ def fit(
     if ranks:
         ranks.broadcast((asdict(config), str(path)))
     with logging_from(config.log_level), _naming_memory(config), ExitStack() as stack:
-        display = stack.enter_context(Display(quiet=config.quiet))
+        display = stack.enter_context(Display(quiet=config.quiet, unit=config.unit))
         console = Console() if config.quiet else display.console
         parts = assemble(config, EnvFactory(config.env, env, config.seed), console, ranks, stack)
         claimed = stack.enter_context(claim(Path(path).expanduser(), resume=bool(config.resume)))
@@ -124,7 +124,8 @@ def _naming_memory(config: TrainConfig) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         size = config.optim.micro_bs or config.optim.bs
-        mend = f"set optim.micro_bs below {size}, or lower rollout.num_envs or rollout.steps"
+        sizes = "grpo.train_every" if config.grpo else "rollout.num_envs or rollout.steps"
+        mend = f"set optim.micro_bs below {size}, or lower {sizes}"
         raise UserError(f"{config.device} ran out of memory: {mend}") from None
 
 
@@ -143,6 +144,8 @@ class _Training:
         """Train from wherever the folder has got to."""
         config, parts, path = self.config, self.parts, self.folder.path
         progress, listeners = self._go_back(), [self.display.update]
+        if config.games_dir or config.grpo:
+            self.curriculum.apply({"games_dir": config.games_dir or str(path.absolute() / "games")})
         write_yaml(path / CONFIG_FILE, asdict(config) | {"resume": None})
         with tracking(config, path, self.learner.steps) as trackers:
             loop = Loop(
@@ -177,7 +180,8 @@ class _Training:
             self.curriculum.apply(progress.env_settings)
         done, budget = self.learner.steps, self.learner.total_steps
         require(
-            done <= budget, f"the run is already at {done:,} frames, past a budget of {budget:,}"
+            done <= budget,
+            f"the run is already at {done:,} {self.config.unit}, past a budget of {budget:,}",
         )
         folder.rewind(progress.logged_bytes)
         rewind(folder.path / "captures" / "eval", done)
@@ -195,13 +199,14 @@ class _Training:
             if not isinstance(error, EnvError) or isinstance(self.learner, Leader):
                 raise
             loop.save()
-            saved = f"Saved at {self.learner.steps:,} frames in {self.folder.path}"
+            saved = f"Saved at {self.learner.steps:,} {self.config.unit} in {self.folder.path}"
             raise EnvError(f"{error}\n{saved}") from error.__cause__
 
     def _run_together(self, loop: Loop, on_update: OnUpdate | None) -> Metrics:
         """Run a loop on all cores. Learners that may have side effects are not copied."""
         config, own = self.config, self.parts.compute
-        compute = Compute() if config.learner or isinstance(self.learner, Leader) else own
+        is_single = config.learner or config.grpo or isinstance(self.learner, Leader)
+        compute = Compute() if is_single else own
         with ExitStack() as stack:
             together = on_all_cores(compute, self.learner, self.parts.evaluator, self.curriculum)
             learner, evaluator, curriculum = stack.enter_context(together)

@@ -10,7 +10,7 @@ from envs.batch import Actions, Batch, Bools, select_actions
 from envs.errors import require
 from envs.streams import Keys
 from envs.vector import VecEnv
-from experiments.checkpoint import load_policy
+from experiments.checkpoint import load_agent
 from experiments.folder import is_path
 
 
@@ -29,7 +29,7 @@ def side_for(player: Policy | str, env: VecEnv, compute: Compute, *, greedy: boo
     """A name is that of a checkpoint, of one of the env's baselines, or `random`."""
     if isinstance(player, str) and not is_path(player):
         return _baseline(player, env)
-    policy = load_policy(player, compute) if isinstance(player, str) else player
+    policy = load_agent(player, compute) if isinstance(player, str) else player
     who = player if isinstance(player, str) else "the policy"
     require(
         env.spaces.matches(policy.spaces),

@@ -3,6 +3,7 @@
     python -m experiments.train env=snake net=roguenet    the main job
     python -m experiments.train env=gymnasium env.id=Acrobot-v1
     python -m experiments.train env=custom env.id=my_module:MyEnv
+    python -m experiments.train env=chess algo=grpo net=lm
     python -m experiments.train optim.lr=1e-3 seed=2      change any key
     python -m experiments.train env=snake --cfg job       show every key as it will run
     python -m experiments.train resume=RUN                go on with a run folder
@@ -57,14 +58,15 @@ def job(composed: DictConfig) -> None:
 def _train(composed: DictConfig) -> None:
     launch = HydraConfig.get()
     folder = Path(launch.runtime.output_dir)
-    # Hydra named the folder before a saved config, with its own data_dir and name, was read.
     is_named = launch.mode is not RunMode.RUN or "hydra.run.dir" in str(launch.overrides.hydra)
     try:
         with chdir(launch.runtime.cwd):
             config = from_hydra(composed, list(launch.overrides.task))
         from experiments.run import fit
 
-        fit(config, folder=folder if is_named or "config" not in composed else None)
+        # Hydra named the folder before any saved config or recipe had its say.
+        is_apt = "config" not in composed and config.data_dir == composed.data_dir
+        fit(config, folder=folder if is_named or is_apt else None)
     finally:
         with suppress(OSError):  # Hydra makes the folder even for a run that never uses it
             folder.rmdir()

@@ -2,6 +2,7 @@
 
 import io
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from PIL import Image
 
 from envs.errors import EnvError
 from envs.files import write_atomically
-from envs.vector import Picture, VecEnv
+from envs.vector import Picture
 
 _MOST_FRAMES = 600
 _MILLISECONDS = 50
@@ -19,17 +20,17 @@ _MILLISECONDS = 50
 class Recorder:
     """Keeps every frame of a short episode, and evenly spaced ones of a long one."""
 
-    def __init__(self, env: VecEnv, *, is_needed: bool = True) -> None:
+    def __init__(self, render: Callable[[], Picture | None], *, is_needed: bool = True) -> None:
         """Unless a video `is_needed`, an env that fails to draw only loses it."""
-        self._env, self._is_needed, self._has_failed = env, is_needed, False
+        self._render, self._is_needed, self._has_failed = render, is_needed, False
         self._seen, self._stride = 0, 1
         self._pictures: list[Image.Image] = []
 
-    def record(self, index: int) -> None:
-        """Offer the present frame of one env."""
+    def record(self) -> None:
+        """Offer the present frame."""
         try:
             is_due = self._seen % self._stride == 0 and not self._has_failed
-            if is_due and (picture := self._env.render(index)) is not None:
+            if is_due and (picture := self._render()) is not None:
                 self._pictures.append(_indexed(as_picture(picture)))
         except EnvError as error:
             if self._is_needed:

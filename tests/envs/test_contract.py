@@ -25,6 +25,8 @@ CASES = [
     ("gpu_cpu_allocation", {"nodes": 1, "max_steps": 9}),
     ("thermal_management", {"nodes": 7, "hardware": ["H100", "L4"], "max_steps": 9}),
     ("heuristic_fragmentation", {"nodes": 1, "ticks": 9}),
+    ("chess", {"opponent": "self", "max_plies": 9}),
+    ("chess", {"opponent": "coach", "max_plies": 6, "coaching_fee": 0.0}),
     ("cluster_trace", {"sample_nodes": 2}),
     ("cluster_trace", {"sample_nodes": 1, "protocol": "replay", "speed": 50.0}),
 ]

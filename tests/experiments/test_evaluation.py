@@ -12,8 +12,9 @@ from envs.snake.views import ENTITY_SPACES
 from envs.streams import to_unit
 from experiments import fit, load_config
 from experiments.config.schema import EvalConfig
-from experiments.evaluation import Evaluator, Job
+from experiments.evaluation import Evaluator
 from experiments.intervals import student_t, wilson
+from experiments.scoring import Job
 from experiments.screen import Screen
 from support.guests import Counter
 from support.runs import logged

@@ -7,13 +7,14 @@ from typing import Any
 from envs.errors import require, require_among, require_within
 
 MAX_BUCKETS = 100_000
-KINDS = ("roguenet", "cnn", "mlp", "custom")
+KINDS = ("roguenet", "cnn", "mlp", "custom", "lm")
 _HEAD_KEYS = ("kind", "d_qk", "action_std")
 _FLAT_KEYS = ("hidden", "activation", "max_entities")
 _OWN_KEYS = {
     "mlp": _FLAT_KEYS,
     "cnn": (*_FLAT_KEYS, "convolutions"),
     "custom": ("_target_", "kwargs"),
+    "lm": ("model", "cache_dir", "skip_download", "lora_rank", "lora_alpha"),
 }
 
 
@@ -110,7 +111,7 @@ class TranslationConfig:
 class NetConfig:
     """An encoder, and the heads on it."""
 
-    kind: str = "roguenet"  # or mlp, cnn or custom; by default, the one that suits the env
+    kind: str = "roguenet"  # or mlp, cnn, custom or lm; by default, the one that suits the env
     d_qk: int = 16  # the width of select-entity queries and keys
     action_std: float = 1.0  # a continuous action's first spread, where its bounds are -1 and 1
 
@@ -134,12 +135,19 @@ class NetConfig:
     _target_: str | None = None  # custom: a subclass of Encoder, as module.Class
     kwargs: dict[str, Any] = field(default_factory=dict)  # for its constructor
 
+    model: str = "Qwen/Qwen2.5-0.5B-Instruct"  # lm: a causal model on Hugging Face, or its folder
+    cache_dir: str | None = None  # for downloads; null for Hugging Face's own
+    skip_download: bool = False  # use only what is there already
+    lora_rank: int | None = 8  # of adapters on every linear layer; null trains all weights
+    lora_alpha: int = 16  # the adapters count lora_alpha / lora_rank times
+
     def __post_init__(self) -> None:
         require_among(KINDS, kind=self.kind)
         require(
             (self.kind == "custom") == bool(self._target_),
             "kind=custom goes together with _target_, which names the encoder's class",
         )
+        require_within(1, 4096, lora_rank=self.lora_rank, lora_alpha=self.lora_alpha)
         require_within(1e-6, 1e6, action_std=self.action_std)
         require_among(("tanh", "relu"), activation=self.activation)
         require_within(1, 100_000, max_entities=self.max_entities)
@@ -173,6 +181,9 @@ class NetConfig:
         every = [x.name for x in fields(self)]
         used = _OWN_KEYS.get(self.kind) or [key for key in every if key not in others]
         keys = {k: f"the encoder is {self.kind}" for k in every if k not in (*used, *_HEAD_KEYS)}
+        if self.kind == "lm":
+            keys |= dict.fromkeys(_HEAD_KEYS[1:], "the encoder is lm")
+            keys |= {} if self.lora_rank else {"lora_alpha": "lora_rank is null"}
         if self.pooling:
             keys |= dict.fromkeys(("n_head", "attn_pdrop"), "pooling replaces attention")
         if not self.n_layer:

@@ -23,15 +23,17 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from agents.grpo.config import require_language_models
 from agents.nets.config import KINDS
 from envs.classes import name_of, refuse_code_from
 from envs.config import EnvConfig
 from envs.errors import ConfigError, require
 from envs.registry import BUILT_IN, default_kwargs
 from envs.settings import build
-from experiments.config import recipes
+from experiments.config import recipes, variables
 from experiments.config.overrides import changed, differing, flatten, for_hydra, named_values
 from experiments.config.schema import OFF_POLICY, RESUMABLE, SECTION_OF, TrainConfig, is_among
+from experiments.config.trust import vetted
 from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint, is_path, run_around
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from envs.spaces import Spaces
 
 PACKAGE, PRIMARY = "experiments.conf", "config"
+_WITH_RECIPES = (*OFF_POLICY, "grpo")  # other algorithms take PPO's
 _ORIGIN = "_origin"  # where a config keeps its overrides, and what they gave
 Edit = Callable[[dict[str, Any]], None]  # changes composed data as a user changed a config by hand
 
@@ -46,6 +49,7 @@ ConfigStore.instance().store("schema", asdict(TrainConfig()))
 OmegaConf.register_new_resolver(
     "run_folder", lambda *x: str(default_folder(*x)), replace=True, use_cache=True
 )
+OmegaConf.register_new_resolver("variable", variables.variable, replace=True)
 
 
 def load_config(
@@ -58,7 +62,7 @@ def load_config(
         overrides: changes to single values, after a path.
     """
     if isinstance(source, str | os.PathLike):
-        return check(changed(_to_repeat(Path(source)), overrides), overrides)
+        return _saved(changed(_to_repeat(Path(source)), overrides), overrides)
     config = _composed([*source, *overrides])
     vars(config)[_ORIGIN] = [*source, *overrides], asdict(config)
     return config
@@ -128,7 +132,7 @@ def from_hydra(
     if source:
         data = changed(_to_repeat(Path(str(source))), overrides)
         del data["config"]
-        return check(data, overrides)
+        return _saved(data, overrides)
     section = build(EnvConfig, data.get("env"), "env")
     net = data["net"] if isinstance(data.get("net"), dict) else {}
     kind = "custom" if net.get("kind") == "auto" and net.get("_target_") else net.get("kind")
@@ -139,12 +143,18 @@ def from_hydra(
         return _plain(compose(PRIMARY, [*overrides, f"recipe={name}"]), edit)
 
     algo = _algo(data, named_values(overrides))
+    kind = "lm" if algo == "grpo" and kind == "auto" else kind
     is_open, own = data.pop("recipe", None), recipes.tuned(section, "ppo")
     if is_open and own and section.kind != "built_in":  # its wrappers hold for any network
         section.wrappers = with_recipe(next(iter(own.values())))["env"]["wrappers"]
     recipe, kind = recipes.choose(
-        section, algo if algo in OFF_POLICY else "ppo", kind, lambda: _spaces(section, env, "env")
+        section,
+        algo if algo in _WITH_RECIPES else "ppo",
+        kind,
+        lambda: _spaces(section, env, "env"),
     )
+    if recipe == "chess/grpo-lm":
+        variables.share_token()
     if is_open:
         data = with_recipe(recipe)
         data["env"]["wrappers"] = section.wrappers
@@ -170,6 +180,14 @@ def _spaces(config: EnvConfig, source: "Source | None", path: str) -> "Spaces | 
     return EnvFactory(config, source, path=path).spaces() if source or config.id else None
 
 
+def _try_task(config: EnvConfig, source: "Source | None", path: str) -> None:
+    from envs.factory import EnvFactory
+
+    require_language_models()
+    if source or config.id:
+        EnvFactory(config, source, path=path).task().close()
+
+
 def _saved_nets(data: Mapping[str, Any]) -> dict[str, Any]:
     saved = read_config(find_checkpoint(str(data["init_from"])) / "policy.json")
     return {name: saved.get(name) for name in ("net", "vf_net")}
@@ -182,7 +200,11 @@ def _resumed(saved: dict[str, Any], overrides: Sequence[str]) -> TrainConfig:
             is_among(key, RESUMABLE),
             f"{key} cannot change in a resumed run: use init_from= to start a new one from it",
         )
-    return check(resumed, overrides)
+    return _saved(resumed, overrides)
+
+
+def _saved(data: Mapping[str, Any], overrides: Sequence[str]) -> TrainConfig:
+    return check(vetted(data, named_values(overrides)), overrides)
 
 
 def check(
@@ -205,12 +227,16 @@ def check(
             require(not is_moot, f"{key} has no effect here, as {why}: leave it out")
     for path, env in (("env", config.env), ("eval.env", config.eval and config.eval.env)):
         if env and (path == "env" or env != config.env):
-            _spaces(env, source if env.id is None else None, path)
+            (_try_task if config.grpo else _spaces)(env, source if env.id is None else None, path)
         if env and env.kind == "built_in":
-            env.kwargs = default_kwargs(str(env.id)) | env.kwargs
+            env.kwargs = default_kwargs(str(env.id), as_text=bool(config.grpo)) | env.kwargs
+    paths: tuple[tuple[object, str], ...]
     paths = (config, "resume"), (config, "init_from"), (config.clone, "capture")
-    for owner, name in (*paths, (config.eval, "opponent")):  # the working folder may change
-        if (found := getattr(owner, name, None)) and (name != "opponent" or is_path(found)):
+    paths += (config, "games_dir"), (config.net, "cache_dir")
+    is_local: dict[str, Callable[[str], bool]] = {"opponent": is_path, "model": os.path.isdir}
+    for owner, name in (*paths, (config.eval, "opponent"), (config.net, "model")):
+        # The working folder may change.
+        if (found := getattr(owner, name, None)) and is_local.get(name, bool)(found):
             setattr(owner, name, str(Path(found).expanduser().absolute()))
     return config
 
@@ -226,21 +252,28 @@ def _fill_in(data: dict[str, Any], named: Mapping[str, Any]) -> None:
     algo = data["algo"] = _algo(data, named)
     if algo in OFF_POLICY:
         data |= {name: data.get(name) or {} for name in (algo, "replay")}
-    if algo in ("clone", *OFF_POLICY) and "vf_net" not in str(list(named)):
+    if algo == "grpo":
+        data["grpo"] = data.get("grpo") or {}
+    if algo in ("clone", *_WITH_RECIPES) and "vf_net" not in str(list(named)):
         data["vf_net"] = None
 
 
 def _algo(data: Mapping[str, Any], named: Mapping[str, Any]) -> Any:
     """The one that is named, or else the one whose section is set."""
     implied = [algo for algo, section in SECTION_OF.items() if data.get(section)]
+    implied += ["grpo"] * (named.get("net") == "lm")
     return implied[0] if implied and "algo" not in named else data.get("algo", "ppo")
 
 
 def _to_repeat(path: Path) -> dict[str, Any]:
-    """A config for a new run. An earlier run's W&B settings and ranks stay behind."""
+    """A config for a new run. An earlier run's W&B settings, ranks and games stay behind."""
     data, path = read_config(path), path.expanduser()
     if run_around(path / CONFIG_FILE if path.is_dir() else path):
-        return {k: x for k, x in data.items() if not re.match(r"track$|wandb_|ranks$", str(k))}
+        return {
+            k: x
+            for k, x in data.items()
+            if not re.match(r"(track|ranks|games_dir)$|wandb_", str(k))
+        }
     return data
 
 

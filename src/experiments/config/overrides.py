@@ -1,5 +1,6 @@
 """Overrides in Hydra's `key=value` grammar."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -30,6 +31,12 @@ _PATHS = (
     "opponent",
     "clone.capture",
     "eval.opponent",
+    "games",
+    "games_dir",
+    "backend_url",
+    "net.model",
+    "net.cache_dir",
+    "env.kwargs.engine",
 )
 
 
@@ -42,7 +49,9 @@ def for_hydra(arguments: Iterable[str]) -> list[str]:
         key, value = match.groups() if match else ("hydra", "")
         if key == "env.id" and value in BUILT_IN:
             key = "env"  # which brings its recipe
-        if key.split(".")[0] == "hydra":
+        if key in ("hf_token", "net.hf_token"):  # Hydra and trackers would write it down
+            os.environ["HF_TOKEN"] = value
+        elif key.split(".")[0] == "hydra":
             rewritten.append(argument)
         elif key in _GROUPS and not value.startswith("{"):
             value = "none" if value == "null" else value

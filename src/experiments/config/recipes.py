@@ -34,4 +34,5 @@ def choose(
         kind = next(iter(own))
     elif kind == "auto":
         kind = suited_kind(found) if (found := spaces()) else KINDS[0]
-    return own.get(str(kind), f"generic/{algo}-{kind}" if kind in KINDS else "none"), str(kind)
+    is_sound = kind in KINDS and (kind == "lm") == (algo == "grpo")  # or else a check will say so
+    return own.get(str(kind), f"generic/{algo}-{kind}" if is_sound else "none"), str(kind)

@@ -8,6 +8,7 @@ from typing import Any
 from agents.clone.config import CloneConfig
 from agents.config import OptimConfig, RolloutConfig, SelfPlayConfig
 from agents.dqn.config import DQNConfig
+from agents.grpo.config import GRPOConfig
 from agents.muzero.config import MuZeroConfig
 from agents.nets.config import NetConfig
 from agents.ppo.config import PPOConfig
@@ -17,7 +18,7 @@ from envs.errors import require, require_among, require_positive, require_within
 from envs.settings import Auto
 
 VERSION = 1
-SECTION_OF = {"dqn": "dqn", "muzero": "muzero", "clone": "clone", "custom": "learner"}  # by algo
+SECTION_OF = {x: x for x in ("dqn", "muzero", "grpo", "clone")} | {"custom": "learner"}  # by algo
 OFF_POLICY = ("dqn", "muzero")
 
 
@@ -91,7 +92,7 @@ class TrainConfig:
     version: int = VERSION  # of this format
     name: str = "run"  # part of the run folder's name
     seed: int = 1  # decides weights, envs and draws
-    algo: str = "ppo"  # or dqn, muzero, clone, or custom with `learner`
+    algo: str = "ppo"  # or dqn, muzero, grpo, clone, or custom with `learner`
     total_timesteps: int = 1_000_000  # frames, rounded down to whole rollouts
     max_train_time: float | None = None  # seconds without evaluation; schedules follow it too
     data_dir: str = "."  # run folders go under its outputs/
@@ -105,6 +106,8 @@ class TrainConfig:
     wandb_group: str | None = None  # a sweep sets its folder's name
     wandb_tags: list[str] = field(default_factory=list)  # besides those of the env and algorithm
     tensorboard: bool = False  # write TensorBoard's files under tensorboard/
+    backend_url: str | None = None  # a server to post each line of metrics to, as JSON
+    games_dir: str | None = None  # save finished games here; GRPO's go under games/ otherwise
 
     capture_samples: int | None = None  # training frames to record under captures/train
     capture_logits: bool = False  # also record the policy's whole distributions
@@ -133,6 +136,7 @@ class TrainConfig:
     dqn: DQNConfig | None = None  # for algo=dqn
     muzero: MuZeroConfig | None = None  # for algo=muzero
     replay: ReplayConfig | None = None  # for either
+    grpo: GRPOConfig | None = None  # for algo=grpo
     clone: CloneConfig | None = None  # for algo=clone
     learner: LearnerConfig | None = None  # your own algorithm
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
@@ -156,7 +160,14 @@ class TrainConfig:
             (self.algo == "clone") == bool(self.clone),
             "algo=clone goes together with clone.capture",
         )
-        for algo in OFF_POLICY:
+        require(
+            (self.algo == "grpo") == (self.net.kind == "lm"), "algo=grpo goes together with net=lm"
+        )
+        require(
+            re.fullmatch(r"https?://[^\s/@]+(/[!-~]*)?", self.backend_url or "http://unset"),
+            "backend_url must look like http://host:port/path, without a password",
+        )
+        for algo in (*OFF_POLICY, "grpo"):
             require(
                 (self.algo == algo) == bool(getattr(self, algo)),
                 f"the keys of {algo} go together with algo={algo}",
@@ -181,8 +192,13 @@ class TrainConfig:
             self.cuda or not self.device.startswith("cuda"),
             f"cuda=false contradicts device={self.device}: drop one of them",
         )
-        if not self.clone:
+        if not (self.clone or self.grpo):
             self._check_sizes()
+
+    @property
+    def unit(self) -> str:
+        """What its steps count."""
+        return "games" if self.grpo else "frames"
 
     def _check_sizes(self) -> None:
         frames = self.rollout.frames
@@ -219,11 +235,16 @@ class TrainConfig:
             playing = ("ppo", "rollout", "self_play", "vf_net", "capture_samples", "env.validate")
             keys |= dict.fromkeys(playing, "cloning plays no env while it learns")
             keys |= dict.fromkeys(("total_timesteps", "optim.update_epochs"), "clone.epochs counts")
+        if self.grpo:
+            frames = ("ppo", "rollout", "vf_net", "capture_samples", "cuda_graphs", "env.validate")
+            keys |= dict.fromkeys(frames, "the algorithm is grpo")
+            keys["total_timesteps"] = "grpo.total_games counts"
+            keys["checkpoint.interval"] = "grpo.save_every counts"
         if self.replay:
             on_policy = ("ppo", "self_play", "vf_net", "cuda_graphs", "net.action_std")
             keys |= dict.fromkeys(on_policy, f"the algorithm is {self.algo}")
             keys["optim.update_epochs"] = "replay.ratio counts"
-        for name in ("net", "vf_net", "optim", "ppo", "dqn", "muzero", "replay", "eval"):
+        for name in ("net", "vf_net", "optim", "ppo", "dqn", "muzero", "replay", "grpo", "eval"):
             if section := getattr(self, name):
                 keys |= {f"{name}.{key}": why for key, why in section.unused().items()}
         if not self.cuda or self.device in ("cpu", "mps"):
@@ -238,8 +259,13 @@ INCIDENTAL = (
     *("cuda", "device", "threads", "fused_kernels", "cuda_graphs", "cuda_empty_cache"),
     *("torch_deterministic", "optim.micro_bs", "profile", "profile_memory", "log_level", "quiet"),
     *("track", "tensorboard", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags"),
+    *("backend_url", "games_dir", "grpo.save_every", "env.kwargs.engine"),
+    *("net.cache_dir", "net.skip_download"),
 )
-EXTENDING = ("total_timesteps", "max_train_time", "eval", "clone.epochs")  # even a finished run
+EXTENDING = (  # even a finished run
+    *("total_timesteps", "max_train_time", "eval"),
+    *("clone.epochs", "grpo.total_games", "grpo.train_steps"),
+)
 RESUMABLE = (*INCIDENTAL, *EXTENDING, "trial")
 
 

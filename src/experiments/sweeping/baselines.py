@@ -47,11 +47,13 @@ def _baselines(run: Record, figure: str) -> dict[str, float]:
     # Only now, so that a sweep without baselines never waits for torch.
     from agents.compute import Compute
     from envs.factory import EnvFactory
-    from experiments.evaluation import FINAL, Evaluator
-    from experiments.evaluation import Job as Episodes
+    from experiments.evaluation import Evaluator
+    from experiments.scoring import FINAL
+    from experiments.scoring import Job as Episodes
 
     config = load_config(run.folder)
     assert config.eval
+    require(not config.grpo, "a text task has no scripts to set beside its runs")
     settings = replace(config.eval, capture_logits=False)
     factory, scores = EnvFactory(config.env, seed=config.seed), {}
     with closing(Evaluator(settings, factory, "random", Compute())) as evaluator:

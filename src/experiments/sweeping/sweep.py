@@ -13,9 +13,9 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from envs.errors import UserError, require
+from envs.extras import require_extra
 from envs.settings import build
 from experiments.config.overrides import for_hydra
-from experiments.extras import require_extra
 from experiments.folder import SUMMARY_FILE
 from experiments.results.ranking import show_ranking
 from experiments.results.runs import read_run

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from envs.extras import require_extra
 from experiments.config.schema import TrainConfig
-from experiments.extras import require_extra
 from experiments.folder import cause_of
 
 _INTERRUPTED = 255  # the exit code that W&B shows as killed
@@ -69,6 +69,10 @@ def tracking(config: TrainConfig, folder: Path, step: int) -> Iterator[Trackers]
             from experiments.tracking.tensorboard import TensorBoard
 
             opened["TensorBoard"] = TensorBoard(config, folder, step)
+    if config.backend_url:
+        from experiments.tracking.backend import Backend
+
+        opened["backend"] = Backend(config.backend_url, folder)
     exit_code = 1
     try:
         yield Trackers(dict(opened))

@@ -1,0 +1,1 @@
+"""GRPO and its relatives, for language models on text tasks."""
