@@ -123,7 +123,7 @@ def test_a_prompt_runs_once_for_its_group(tiny_model):
     embedding = learner.model.causal.get_input_embeddings()
     embedding.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel()))
     learner.step(1.0)
-    assert seen == [106, 8, 106 + 8, 106 + 8]  # drawing, then the reference, then learning
+    assert seen == [106, 8, 106 + 2, 106 + 2]  # drawing, then the reference, then learning
 
 
 def test_held_replies_are_choices_drawn_as_often_as_their_probabilities_say(tiny_model):
@@ -177,8 +177,8 @@ def test_passes_hold_each_item_once_and_keep_their_limits(sizes, shared, prompts
 
 
 def trained(model, task, updates, **settings):
-    settings = {"num_generations": 8, "train_every": 48, "total_games": 10**6} | settings
-    learner = learner_for(model, task, **{"optim": {"lr": 0.01, "bs": 48}} | settings)
+    settings = {"num_generations": 8, "train_every": 48, "total_games": 10**6, "temperature": 2.0} | settings
+    learner = learner_for(model, task, **{"optim": {"lr": 0.003, "bs": 48}} | settings)
     return learner, [learner.step(1.0) for _ in range(updates)]
 
 
@@ -201,7 +201,7 @@ def test_shuffled_rewards_teach_nothing(tiny_model):
 
 
 def test_a_warm_start_teaches_the_form_and_becomes_the_reference(tiny_model):
-    learner, log = trained(tiny_model, Echo(held=False), 41, warm_start=48 * 40, lora_rank=None)
+    learner, log = trained(tiny_model, Echo(held=False), 41, warm_start=48 * 40, lora_rank=None, temperature=0.5)
     assert log[0]["loss/clone"] > 3 > 0.1 > log[-2]["loss/clone"]
     assert log[-1]["episode/return"] > 0.8
     assert log[-1]["grpo/kl"] < 1e-8

@@ -1,5 +1,6 @@
 """A Hugging Face causal model that runs each prompt once, however many replies follow it."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from agents.compute import Compute
+from agents.grpo.layers import speed_up
 from agents.nets.config import NetConfig
 from envs.batch import Ints
 from envs.classes import takes
@@ -76,6 +78,7 @@ class LanguageModel(nn.Module):
                 for parameter in self.value.parameters():
                     nn.init.zeros_(parameter)
         self.to(compute.device).eval()
+        speed_up(self.causal)
 
     def forward(self, rows: Rows, keep: int, start: int | None = None, cache: Any = None) -> Output:
         """With a `start`, columns before it are in `cache`, and the others are added to it."""
@@ -83,7 +86,8 @@ class LanguageModel(nn.Module):
         tokens, branches, positions = (torch.from_numpy(x).to(device) for x in rows)
         mask = self._mask(branches, first) if self.shares_prompts else (branches != PADDING).long()
         optional = {"position_ids": positions[:, first:], "logits_to_keep": keep}
-        with self.compute.autocast():
+        # Frozen weights are in bfloat16 already, and casting attention's inputs would cost time.
+        with nullcontext() if self.config.lora_rank else self.compute.autocast():
             output = self.causal(
                 input_ids=tokens[:, first:],
                 attention_mask=mask,

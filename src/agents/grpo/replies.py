@@ -27,6 +27,11 @@ class Reply:
     log_probs: list[float] = field(default_factory=list)  # when it was drawn
     values: list[float] = field(default_factory=list)
 
+    @property
+    def stem(self) -> Tokens:
+        """The tokens before its last decision."""
+        return tuple(self.tokens[: self.places[-1]])
+
 
 class Scores(NamedTuple):
     """[decisions] each, reply by reply."""
@@ -69,18 +74,20 @@ def write(
 
 def score(model: LanguageModel, bundles: Sequence[Sequence[Reply]], temperature: float) -> Scores:
     """One pass over some bundles, each of replies to one prompt."""
-    spare = max(sum(reply.places[-1] for reply in bundle) for bundle in bundles)
+    # Replies that differ only in their last decision are one branch.
+    branches = [dict.fromkeys((reply.stem for reply in bundle), 0) for bundle in bundles]
+    spare = max(sum(map(len, stems)) for stems in branches)
     rows = prompt_rows([bundle[0].prompt for bundle in bundles], spare)
     end, read = rows.tokens.shape[1] - spare, []
-    for row, bundle in enumerate(bundles):
+    for row, (bundle, starts) in enumerate(zip(bundles, branches, strict=True)):
         used = 0
-        for branch, reply in enumerate(bundle, start=1):
-            write(
-                rows, row, end + used, reply.tokens[: reply.places[-1]], branch, len(reply.prompt)
-            )
-            # Every reply's first token follows from the prompt's last, the first column kept.
-            read += [row * (spare + 1) + (place and used + place) for place in reply.places]
-            used += reply.places[-1]
+        for branch, stem in enumerate(starts, start=1):
+            write(rows, row, end + used, stem, branch, len(bundle[0].prompt))
+            starts[stem], used = used, used + len(stem)
+        # Every reply's first token follows from the prompt's last, the first column kept.
+        for reply in bundle:
+            start = starts[reply.stem]
+            read += [row * (spare + 1) + (place and start + place) for place in reply.places]
     output, replies = model(rows, spare + 1), [reply for bundle in bundles for reply in bundle]
     chosen = [reply.tokens[place] for reply in replies for place in reply.places]
     index, tokens = torch.tensor([read, chosen], device=output.logits.device)

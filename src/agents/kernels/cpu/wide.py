@@ -4,23 +4,36 @@ Torch gives float32 products to MKL, and on an AMD CPU with AVX-512 oneDNN is ab
 But it prepares itself for each new shape, so it pays only for large products.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from agents.kernels import plain
-from agents.kernels.fused import Fused, Inputs
 from agents.kernels.interface import Linear
 
 _IS_FASTER = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
-_LEAST_WEIGHTS, _LEAST_ROWS = 128 * 128, 256
+_LEAST_WEIGHTS, _LEAST_WORK = 128 * 128, 256 * 128 * 128
 
 
 def linear(inputs: Linear) -> Tensor:
     """See `plain.linear`."""
-    is_large = inputs.weight.numel() >= _LEAST_WEIGHTS and len(inputs.x) >= _LEAST_ROWS
-    return _FUSED(inputs) if _IS_FASTER and is_large else plain.linear(inputs)
+    return product(*inputs) if _pays(inputs.x, inputs.weight) else plain.linear(inputs)
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear` of rows on any device, for weights that may be frozen."""
+    y: Tensor = _Product.apply(x, weight, bias) if _pays(x, weight) else F.linear(x, weight, bias)
+    return y
+
+
+def _pays(x: Tensor, weight: Tensor) -> bool:
+    is_large = weight.numel() >= _LEAST_WEIGHTS and len(x) * weight.numel() >= _LEAST_WORK
+    is_float = x.dtype is weight.dtype is torch.float32 and not torch.is_autocast_enabled("cpu")
+    return _IS_FASTER and is_large and is_float and x.is_cpu
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -28,11 +41,18 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return y
 
 
-def _backward(grad: Tensor, _saved: Inputs, inputs: Linear) -> Inputs:
-    x, weight, _ = inputs
-    # The first operand gets copied if it is transposed, so that is the narrower one.
-    d_weight = _product(grad.T, x.T) if len(weight) <= x.shape[1] else _product(x.T, grad.T).T
-    return _product(grad, weight.T), d_weight, grad.sum(0)
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        return _product(x, weight, bias)
 
-
-_FUSED = Fused(lambda inputs: [_product(*inputs)], _backward)
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), grad, d_weight = ctx.saved_tensors, grad.contiguous(), None
+        if x is not None:
+            # The first operand gets copied if it is transposed, so that is the narrower one.
+            is_wide = len(weight) <= x.shape[1]
+            d_weight = _product(grad.T, x.T) if is_wide else _product(x.T, grad.T).T
+        d_x = _product(grad, weight.T) if ctx.needs_input_grad[0] else None
+        return d_x, d_weight, grad.sum(0) if ctx.needs_input_grad[2] else None
