@@ -111,15 +111,14 @@ def grpo_scores(seeds: list[int]) -> Iterator[Row]:
 def language_scores(runs: dict[str, str]) -> Iterator[Row]:
     """Held-out positions, free decoding, and whole games."""
     for name, run in runs.items():
-        scores = evaluated(f"checkpoint={run}", "episodes=500")
+        scores = evaluated(f"checkpoint={run}", "episodes=400")
         yield f"{name}, move reward", with_interval(scores, "return", ".3f"), "", ""
-        free = evaluated(f"checkpoint={run}", "episodes=100", "env.kwargs.free_decoding=true")
+        free = evaluated(f"checkpoint={run}", "episodes=50", "env.kwargs.free_decoding=true")
         yield f"{name}, legal when free", f"{free['eval/legal']:.0%}", "", ""
-    for name in ("The start", "GRPO"):
-        for opponent in ("random", "greedy"):
-            games = f"env.kwargs={{group:game,opponent:{opponent}}}"
-            scores = evaluated(f"checkpoint={runs[name]}", "episodes=8", games)
-            yield f"{name}, against {opponent}", _results(scores), "", ""
+    for opponent in ("random", "greedy"):
+        games = f"env.kwargs={{group:game,opponent:{opponent}}}"
+        scores = evaluated(f"checkpoint={runs['GRPO']}", "episodes=8", games)
+        yield f"GRPO, against {opponent}", _results(scores), "", ""
 
 
 def _results(scores: dict[str, float]) -> str:

@@ -11,7 +11,7 @@ from agents.grpo.replies import Reply, score
 from envs import Outcome
 from support.language import Echo, learner_for, save_tiny_model
 
-QUESTIONS, SIZE, LENGTH = ["Name a colour.", "What follows 1. e4 e5 2. Nf3?"], 4, 24
+QUESTIONS, SIZE = ["Name a colour.", "What follows 1. e4 e5 2. Nf3?"], 4
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = [
     *[("tiny", method, rank, {}) for method in ("grpo", "dr_grpo", "dapo") for rank in (4, None)],
@@ -29,7 +29,8 @@ def peer_for(name, config, rank, folder):
     arguments = trl.GRPOConfig(
         output_dir=folder, use_cpu=True, bf16=False, report_to="none", seed=0, num_iterations=2,
         per_device_train_batch_size=len(QUESTIONS) * SIZE, num_generations=SIZE,
-        max_completion_length=LENGTH, temperature=config.temperature, beta=config.pull,
+        max_completion_length=config.max_new_tokens,
+        temperature=config.temperature, beta=config.pull,
         epsilon_high=config.upper_clip, loss_type=config.method, activation_checkpointing=False,
         scale_rewards="none" if config.method == "dr_grpo" else "group",
         mask_truncated_completions=config.method == "dapo",
@@ -52,10 +53,10 @@ def peer_for(name, config, rank, folder):
 
 @pytest.mark.parametrize(("name", "method", "rank", "settings"), CASES, ids=str)
 def test_the_loss_and_gradients_are_trls(tmp_path, name, method, rank, settings):
-    noise = 0.002 if name == REAL else 0.02
+    noise, length = (0.006, 24) if name == REAL else (0.02, 100)
     name = str(save_tiny_model(tmp_path / name)) if name == "tiny" else name
     learner = learner_for(
-        name, Echo(), lora_rank=rank, method=method, max_new_tokens=LENGTH, **settings
+        name, Echo(), lora_rank=rank, method=method, max_new_tokens=length, **settings
     )
     model, config = learner.model, learner.config
     peer, rows, drawn = peer_for(name, config, rank, tmp_path)

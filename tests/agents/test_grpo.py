@@ -177,7 +177,12 @@ def test_passes_hold_each_item_once_and_keep_their_limits(sizes, shared, prompts
 
 
 def trained(model, task, updates, **settings):
-    settings = {"num_generations": 8, "train_every": 48, "total_games": 10**6, "temperature": 2.0} | settings
+    settings = {
+        "num_generations": 8,
+        "train_every": 48,
+        "total_games": 10**6,
+        "temperature": 2.0,
+    } | settings
     learner = learner_for(model, task, **{"optim": {"lr": 0.003, "bs": 48}} | settings)
     return learner, [learner.step(1.0) for _ in range(updates)]
 
@@ -201,7 +206,9 @@ def test_shuffled_rewards_teach_nothing(tiny_model):
 
 
 def test_a_warm_start_teaches_the_form_and_becomes_the_reference(tiny_model):
-    learner, log = trained(tiny_model, Echo(held=False), 41, warm_start=48 * 40, lora_rank=None, temperature=0.5)
+    learner, log = trained(
+        tiny_model, Echo(held=False), 41, warm_start=48 * 40, lora_rank=None, temperature=0.5
+    )
     assert log[0]["loss/clone"] > 3 > 0.1 > log[-2]["loss/clone"]
     assert log[-1]["episode/return"] > 0.8
     assert log[-1]["grpo/kl"] < 1e-8
@@ -210,12 +217,17 @@ def test_a_warm_start_teaches_the_form_and_becomes_the_reference(tiny_model):
 
 def test_dapo_replaces_equal_groups_and_leaves_cut_replies_out(tiny_model):
     class Rare(Echo):
-        def reward(self, prompt, reply):
-            return prompt.text != "a" and reply < "a"
+        def games(self, rng, count):
+            varies = rng.random() < 0.7
+            return [self.game(number % 2 * varies) for number in range(count)]
 
-    learner, _ = trained(tiny_model, Rare(held=False), 0, method="dapo", max_new_tokens=30)
-    groups, seen = learner._collect(5)
-    assert len(seen) > len(groups) == 5
+        def game(self, reward):
+            yield Prompt("?")
+            return Outcome(reward)
+
+    learner, _ = trained(tiny_model, Rare(), 0, method="dapo", max_new_tokens=30)
+    groups, seen = learner._collect(8)
+    assert len(seen) > len(groups) == 8
     assert all(len({game.outcome.reward for game in group}) == 2 for group in groups)
     kept = [bool(lessons) for lessons in learner.estimate(groups)]
     assert kept == [not game.replies[0].is_cut for group in groups for game in group]
