@@ -100,7 +100,7 @@ class Descent:
         if broken := [f"{name} is {x}" for name, x in metrics.items() if not math.isfinite(x)]:
             raise DivergenceError(
                 f"training diverged at step {steps:,}: {', '.join(broken)}. "
-                "Lower optim.lr, or scale large rewards, as ppo.scale_returns=true does"
+                "Lower optim.lr, or scale large rewards, as ppo.scale_returns=true does for PPO"
             )
         return metrics | {"optim/lr": rate * self.config.lr, "optim/steps": count}
 

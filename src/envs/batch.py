@@ -14,6 +14,7 @@ from envs.jit import array_jit
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
 Actions = Mapping[str, NDArray[Any]]

@@ -1,6 +1,7 @@
 """Scores a policy on whole, fresh episodes."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -88,6 +89,11 @@ class Evaluator(Scorer):
         if job.capture and samples:
             write_part(*job.capture, self.env.spaces, samples)
         return figures_of(join_episodes(episodes for episodes, _ in lanes))
+
+    def save_games(self, folder: Path) -> None:
+        require(hasattr(self.env, "games_dir"), f"{self.factory.config.name} has no games to save")
+        super().save_games(folder)
+        self.env.configure({"first_games_only": True})  # later ones are played at random
 
     def _try_out(self, name: str) -> None:
         """Refuse now what would fail later, such as frames too large for the policy."""

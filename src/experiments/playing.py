@@ -11,6 +11,7 @@ from envs.errors import ConfigError, require
 from envs.settings import Auto, build
 from experiments.config.schema import EvalConfig, TrainConfig
 from experiments.config.trust import refuse_programs
+from experiments.config.variables import share_token
 from experiments.folder import find_checkpoint, is_path
 
 if TYPE_CHECKING:
@@ -80,6 +81,8 @@ class Playing:
         env = trained_on.changed(self.env)
         refuse_programs({"env": env}, {"env": self.env})
         factory = EnvFactory(build(EnvConfig, env, "env"), seed=self.seed)
+        if self.checkpoint:
+            share_token(factory.config)
         device, cores = hardware.choose_device(config.device), hardware.cores()
         with hardware.computing(config, device, min(cores, 2, own.episodes)) as compute:
             player = self.baseline or load_policy(str(self.checkpoint), compute)
@@ -95,7 +98,7 @@ class Playing:
                 evaluator = TextEvaluator(own, factory, player, screen)
             with closing(evaluator):
                 if self.games:
-                    evaluator.env.configure({"games_dir": str(Path(self.games).expanduser())})
+                    evaluator.save_games(Path(self.games).expanduser())
                 forks = compute if isinstance(evaluator, Evaluator) else Compute()
                 with on_all_cores(forks, evaluator) as (together,):
                     yield together

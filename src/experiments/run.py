@@ -145,7 +145,9 @@ class _Training:
         config, parts, path = self.config, self.parts, self.folder.path
         progress, listeners = self._go_back(), [self.display.update]
         if config.games_dir or config.grpo:
-            self.curriculum.apply({"games_dir": config.games_dir or str(path.absolute() / "games")})
+            games = Path(config.games_dir or path.absolute() / "games")
+            games.mkdir(parents=True, exist_ok=True)
+            self.curriculum.apply({"games_dir": str(games)})
         write_yaml(path / CONFIG_FILE, asdict(config) | {"resume": None})
         with tracking(config, path, self.learner.steps) as trackers:
             loop = Loop(

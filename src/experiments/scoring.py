@@ -66,6 +66,11 @@ class Scorer(ABC):
         names = ("episodes", "steps", "greedy", "env", "opponent", "opponent_only")
         return {name: value for name, value in asdict(self.config).items() if name in names}
 
+    def save_games(self, folder: Path) -> None:
+        """Add the games that it scores to those in a folder."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self.env.configure({"games_dir": str(folder)})
+
     def evaluate_saved(self, job: Job, checkpoint: Path, latest: Path) -> Metrics:
         """`evaluate` with the weights of a checkpoint. The policy then gets its `latest` back."""
         load_weights(self.player, checkpoint)

@@ -272,3 +272,21 @@ def test_a_faulty_reward_is_explained(tiny_model, reward, message):
     task.reward = lambda *_: reward()
     with pytest.raises(EnvError, match=message):
         trained(tiny_model, task, 1)
+
+
+def test_a_tasks_state_keeps_its_type_and_is_put_back_after_a_failure(tiny_model):
+    class Counting(Echo):
+        count = 0
+
+        def state(self):
+            return {"count": self.count}
+
+        def reward(self, prompt, reply):
+            self.count += 1
+            return Outcome(0.0, {"note": "text" if self.count == 60 else 0})
+
+    (learner, _), (other, _) = (trained(tiny_model, Counting(), x) for x in (1, 0))
+    with pytest.raises(EnvError, match="could not convert string"):
+        learner.step(1.0)
+    other.restore(learner.state())
+    assert repr(other.task.count) == "48"

@@ -125,3 +125,33 @@ def test_a_negative_discount_hands_the_move_to_the_other_player():
     root = Root(np.zeros(1, int), np.zeros((1, 2), np.float32), np.zeros(1, np.float32))
     for kind in ("gumbel", "puct"):
         assert search(SearchConfig(kind=kind, simulations=30), root, step).action == 1
+
+
+def one_good_action(logits, gap=10.0):
+    """Action 0 is worth 0, and the others `gap` less."""
+    root = Root(np.zeros((1, 1)), np.array([logits], np.float32), np.zeros(1, np.float32))
+
+    def step(state, action):
+        nothing = np.zeros(1, np.float32)
+        return Outcome(state, np.float32(-gap) * (action > 0), nothing, 0 * root.logits, nothing)
+
+    return root, step
+
+
+def test_gumbels_value_is_that_of_its_policy_and_not_of_its_visits():
+    found = search(SearchConfig(value_scale=1.0), *one_good_action([0, 0, 0, 0]))
+    assert found.visits[0, 1:].sum() > 8
+    assert found.value[0] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_gap_far_below_the_least_leaves_the_prior():
+    case = one_good_action([0, 0], gap=1e-5)
+    assert search(SearchConfig(), *case).policy[0, 0] > 0.99
+    assert search(SearchConfig(least_gap=1.0), *case).policy[0, 0] == pytest.approx(0.5, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["gumbel", "puct"])
+def test_a_logit_of_minus_infinity_rules_an_action_out_at_the_root(kind):
+    root, step = one_good_action([0, 0, 0])
+    root = root._replace(logits=np.array([[0, 0, -np.inf]], np.float32))
+    assert search(SearchConfig(kind=kind), root, step).visits[0, 2] == 0

@@ -19,7 +19,7 @@ from envs.chess.search import MATE, Search
 from envs.chess.task import ChessTask, _Position
 from envs.errors import ConfigError, EnvError
 from envs.streams import keys_for
-from envs.text import Prompt
+from envs.text import Outcome, Prompt
 
 FOOLS_MATE = ["f2f3", "e7e5", "g2g4", "d8h4"]
 # The queen may take a guarded pawn, or a loose rook.
@@ -236,3 +236,9 @@ def test_a_missing_or_dead_engine_is_named(tmp_path):
         Club(engine="other")
     with pytest.raises(EnvError, match=r"my engine failed.*exit code: 3"):
         Engine(fake_engine(tmp_path, dies=True), 3).best(chess.Board(), Random(0))
+
+
+def test_a_reason_that_begins_with_yes_buys_nothing_where_nothing_is_sold():
+    task = ChessTask(coaching=False, reason=True)
+    outcome = task.reward(position(task), "d4a4, yes, it is loose")
+    assert outcome == Outcome(0, {"legal": 1, "best": 1, "hints": 0})

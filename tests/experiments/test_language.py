@@ -25,7 +25,7 @@ SMALL = ["grpo={num_generations:2,train_every:4,total_games:12,save_every:1,max_
 VARIABLES = {
     "PLAYER_MODEL": ("org/model", "net.model", "org/model"),
     "MODEL_CACHE_DIR": ("/models", "net.cache_dir", "/models"),
-    "SKIP_MODEL_DOWNLOAD": ("True", "net.skip_download", True),
+    "SKIP_MODEL_DOWNLOAD": ("Yes", "net.skip_download", True),
     "DEVICE": ("CPU", "device", "cpu"),
     "RL_METHOD": ("RLOO", "grpo.method", "rloo"),
     "LEARNING_RATE": ("3e-5", "optim.lr", 3e-5),
@@ -36,7 +36,7 @@ VARIABLES = {
     "TRAIN_STEPS": ("4", "grpo.train_steps", 4),
     "SAVE_EVERY": ("2", "grpo.save_every", 2),
     "ENTRY_FEE": ("7", "env.kwargs.entry_fee", 7),
-    "PRIZE_MULTIPLIER": ("0.5", "env.kwargs.prize_multiplier", 0.5),
+    "PRIZE_MULTIPLIER": (".5", "env.kwargs.prize_multiplier", 0.5),
     "INITIAL_WALLET": ("40", "env.kwargs.initial_wallet", 40),
     "COACHING_FEE": ("0", "env.kwargs.coaching_fee", 0),
     "BACKEND_URL": ("http://127.0.0.1:1/in", "backend_url", "http://127.0.0.1:1/in"),
@@ -83,7 +83,7 @@ def test_variables_reach_the_chess_recipe_alone(tmp_path, monkeypatch, form):
 
 def test_the_command_line_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("BATCH_SIZE=1\nENTRY_FEE=1\nTOTAL_GAMES=many\nHF_TOKEN=one")
-    with pytest.raises(ConfigError, match="TOTAL_GAMES must be a whole number, not 'many'"):
+    with pytest.raises(ConfigError, match="TOTAL_GAMES must be a number, not 'many'"):
         load_config(CHESS)
     monkeypatch.setenv("BATCH_SIZE", "2")
     monkeypatch.setenv("ENTRY_FEE", "2")
@@ -261,3 +261,19 @@ def test_the_manuals_task_trains_from_python_and_a_class_by_name(tmp_path, tiny_
     assert record.keys() == {"prompt", "reply", "reward"}
     named = load_config([*common, f"env.id={Echo.__module__}:Echo"])
     assert fit(named, folder=tmp_path / "echo").summary["eval/episodes"] == 2
+
+
+def test_an_evaluation_of_entities_saves_only_the_games_that_it_scores():
+    request = evaluate.Request(
+        baseline="coach", env={"id": "chess"}, episodes=6, games="kept", out="out"
+    )
+    evaluate.evaluate(request)
+    rewards = [json.loads(x)["reward"] for x in Path("kept/games.jsonl").read_text().splitlines()]
+    assert len(rewards) == 6
+    assert sum(rewards) / 6 == pytest.approx(json.loads(Path("out").read_text())["eval/return"])
+
+
+def test_a_line_of_the_file_that_sets_nothing_is_refused(tmp_path):
+    (tmp_path / ".env").write_text("DEVICE=cpu\nLEARNING_RATE: 1e-5\n")
+    with pytest.raises(ConfigError, match=r"^\w+: line 2 of \.env must look like NAME=value"):
+        load_config(CHESS)

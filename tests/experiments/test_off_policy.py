@@ -7,12 +7,15 @@ import torch
 import envs
 from agents.compute import Compute
 from agents.dqn.values import best, huber, q_backward, q_of
+from agents.learner import nested
 from agents.muzero.config import BodyConfig, MuZeroConfig
 from agents.muzero.model import Model
 from agents.muzero.policy import SearchPolicy
 from agents.muzero.quick_step import quick_step
 from agents.muzero.support import centres, two_hot, unsquash
+from agents.nets.bodies import Body
 from agents.nets.config import NetConfig
+from agents.replay.buffer import ENDED
 from envs.captures import Capture
 from envs.errors import UserError
 from envs.factory import EnvFactory
@@ -296,3 +299,72 @@ def test_cuminds_recipe_runs(tmp_path):
     assert (config.algo, config.muzero.search.simulations) == ("muzero", 25)
     fit(config, folder=tmp_path)
     assert logged(tmp_path)[-1]["optim/steps"] == 4
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "muzero"])
+@pytest.mark.parametrize("net", ["mlp", "cnn", "roguenet"])
+def test_each_algorithm_and_network_trains_in_bfloat16(tmp_path, algo, net):
+    own = [x for x in SMALL if algo != "ppo" or not x.startswith("replay")]
+    settings = "env=snake", f"algo={algo}", f"net={net}", "precision=bf16", "total_timesteps=192"
+    run = fit(load_config([*own, *settings, "fused_kernels=false"]), folder=tmp_path)
+    assert logged(run.folder)[-1]["optim/grad_norm"] > 0
+
+
+class Restless(Body):
+    def __init__(self, inputs):
+        super().__init__()
+        self.width = 8
+        layers = torch.nn.Linear(inputs, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(0.3)
+        self.layers = torch.nn.Sequential(*layers)
+
+    def forward(self, x):
+        return self.layers(x)
+
+
+def rays_learner(*overrides):
+    config = load_config([*SMALL, "env=snake", "env.kwargs.grid_size=4", "net=mlp", *overrides])
+    return make_learner(config, EnvFactory(config.env).open(8), Compute())
+
+
+def test_ones_own_body_trains_only_while_learning_and_its_target_has_its_statistics(monkeypatch):
+    monkeypatch.setattr("agents.nets.bodies.Restless", Restless, raising=False)
+    learner = rays_learner("algo=muzero", "muzero.prediction._target_=agents.nets.bodies.Restless")
+    learner.step(1.0)
+    obs, models = (
+        learner.explorer.env.observe(),
+        (learner.policy.network, learner.method.target.network),
+    )
+    np.testing.assert_equal(learner.policy.logits(obs), learner.policy.logits(obs))
+    own, trailing = (x.prediction.layers[1].running_var for x in models)
+    assert (own != 1).all() and torch.equal(own, trailing)
+
+
+def test_muzeros_gradient_does_not_depend_on_how_a_batch_is_cut():
+    learner = rays_learner("algo=muzero")
+    learner.step(1.0)
+    slots, weights = learner.replay.draw(np.uint64(0), 64, 1.0)
+    assert (learner.replay.path(slots, 5) == ENDED).any()
+    whole, first, second = (
+        learner.method.learn(learner.replay, slots[x], weights[x], 3, x.start)[0]
+        for x in (slice(0, 64), slice(0, 20), slice(20, 64))
+    )
+    torch.testing.assert_close(first + second, whole, atol=1e-4, rtol=1e-4)
+
+
+def test_a_large_replay_is_saved_in_several_pieces(monkeypatch):
+    learner, other = (rays_learner("algo=dqn", "replay.capacity=900") for _ in range(2))
+    monkeypatch.setattr("agents.replay.buffer._PIECE_BYTES", learner.replay.bytes // 4)
+    learner.step(1.0)
+    state, names = learner.state(), learner.pieces()
+    for name in names:
+        state |= nested(name, learner.piece(name))
+    other.restore(state)
+    assert len(names) >= 4
+    np.testing.assert_equal(
+        other.replay.frames(np.arange(900)), learner.replay.frames(np.arange(900))
+    )
+
+
+def test_a_warm_up_that_ends_before_the_first_update_is_refused():
+    with pytest.raises(UserError, match=r"raise it above replay\.min_fill"):
+        load_config(["algo=dqn", "replay.min_fill=500", "optim.lr_warmup_steps=500"])

@@ -65,13 +65,15 @@ def values(items):
 
 
 def test_without_a_key_wandb_logs_everything_offline_and_a_resumed_run_continues(tmp_path, service):
-    result = run_command(*TINY, "track=true", "wandb_tags=[a,b]", "hydra.run.dir=run", cwd=tmp_path)
+    labels = "wandb_tags=[a,b]", "wandb_project_name=mine", "wandb_group=some"
+    result = run_command(*TINY, "track=true", *labels, "hydra.run.dir=run", cwd=tmp_path)
     assert (result.returncode, result.stderr, service) == (0, "", [])
     assert "wandb sync" in result.stdout
     assert run_command("resume=run", "total_timesteps=448", cwd=tmp_path).returncode == 0
     first, second = parts(tmp_path / "run")
     run = first["run"][0]
-    assert (run.project, list(run.tags)) == ("ennead", ["multi_snake", "ppo", "a", "b"])
+    assert (run.project, run.run_group) == ("mine", "some")
+    assert list(run.tags) == ["multi_snake", "ppo", "a", "b"]
     assert values(run.config.update)["optim"]["bs"] == 32
     assert second["run"][0].run_id == run.run_id
     rows = [(x.step.num, values(x.item)) for x in first["history"] + second["history"]]

@@ -17,15 +17,15 @@ net:
   skip_download: ${variable:SKIP_MODEL_DOWNLOAD,flag,false}
 grpo:
   method: ${variable:RL_METHOD,word,grpo}
-  num_generations: ${variable:NUM_GENERATIONS,count,32}
-  total_games: ${variable:TOTAL_GAMES,count,25600}
-  train_every: ${variable:TRAIN_EVERY,count,128}
-  train_steps: ${variable:TRAIN_STEPS,count,null}
-  save_every: ${variable:SAVE_EVERY,count,10}
+  num_generations: ${variable:NUM_GENERATIONS,number,32}
+  total_games: ${variable:TOTAL_GAMES,number,25600}
+  train_every: ${variable:TRAIN_EVERY,number,128}
+  train_steps: ${variable:TRAIN_STEPS,number,null}
+  save_every: ${variable:SAVE_EVERY,number,10}
   temperature: 1.5
 optim:
   lr: ${variable:LEARNING_RATE,number,3e-4}
-  bs: ${variable:BATCH_SIZE,count,64}
+  bs: ${variable:BATCH_SIZE,number,64}
   update_epochs: 1
   max_grad_norm: 1.0
 eval: {episodes: 100, interval: null}

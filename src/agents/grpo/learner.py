@@ -21,7 +21,7 @@ from agents.grpo.selves import Selves
 from agents.learner import Metrics, State, nested, part
 from envs.classes import blaming
 from envs.episodes import training_figures
-from envs.errors import require
+from envs.errors import EnvError, require
 from envs.streams import Keys, fold, key_for, keys_for
 from envs.text import TextTask
 
@@ -73,14 +73,19 @@ class GRPO:
         end = config.warm_start if is_warming else self.total_steps
         count = min(config.games_an_update, end - self.steps)
         rate = self.descent.rate(self.steps, count, self.total_steps, remaining)
-        metrics = self._imitate(count, rate) if is_warming else self._reinforce(count, rate)
+        before = self.task.state()
+        try:
+            metrics = self._imitate(count, rate) if is_warming else self._reinforce(count, rate)
+        except EnvError:
+            self.task.configure(before)  # so that a resumed run plays this update as it would have
+            raise
         self.steps += count
         spent = time.perf_counter() - started - metrics.get("time/rollout", 0)
         return metrics | {"time/update": spent}
 
     def state(self) -> State:
         """All that `restore` needs besides the policy and the pieces."""
-        own = {k: torch.tensor(x, dtype=torch.float64) for k, x in self.task.state().items()}
+        own = {k: torch.tensor(np.array(x)) for k, x in self.task.state().items()}
         return {"steps": torch.tensor(self.steps)} | nested("task", own) | self.descent.state()
 
     def restore(self, state: Mapping[str, Tensor]) -> None:

@@ -38,7 +38,8 @@ def group_advantages(rewards: Values, method: str) -> Values:
     centred: Values = rewards - rewards.mean(1, keepdims=True)
     if method == "rloo":
         return centred * rewards.shape[1] / (rewards.shape[1] - 1)
-    return centred if method == "dr_grpo" else centred / (rewards.std(1, ddof=1)[:, None] + 1e-4)
+    deviation: Values = rewards.std(1, ddof=1)[:, None]
+    return centred if method == "dr_grpo" else centred / (deviation + 1e-4)
 
 
 def token_advantages(values: Values, reward: float, gae_lambda: float) -> Values:

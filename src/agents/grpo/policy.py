@@ -93,8 +93,9 @@ class LanguagePolicy:
         shapes = [
             {k: x.shape for k, x in y.items() if not k.startswith(_VALUE)} for y in (saved, own)
         ]
-        if shapes[0] != shapes[1]:
-            raise ValueError("it holds another model, or another net.lora_rank")
+        alpha = json.loads((folder / SETTINGS_FILE).read_bytes())["net"]["lora_alpha"]
+        if shapes[0] != shapes[1] or alpha != self.model.config.lora_alpha:
+            raise ValueError("it has another net.model, net.lora_rank or net.lora_alpha")
         for name in saved.keys() & own.keys():
             own[name].copy_(saved[name])
 

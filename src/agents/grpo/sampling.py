@@ -113,7 +113,7 @@ def _finish(draft: Draft, model: LanguageModel) -> bool:
 def _with_last_tokens(rows: Rows, live: Sequence[_Cursor]) -> tuple[Rows, list[_Cursor]]:
     """Adds as many columns as the fullest row needs."""
     start, counts = rows.tokens.shape[1], np.bincount([x.row for x in live])
-    more = (0, 0), (0, counts.max())
+    more = (0, 0), (0, int(counts.max()))
     fills = zip(rows, (0, PADDING, 0), strict=True)
     rows = Rows(*[np.pad(x, more, constant_values=fill) for x, fill in fills])
     firsts = (counts.cumsum() - counts).tolist()

@@ -8,7 +8,7 @@ import numpy as np
 from agents.muzero.config import MuZeroConfig
 from agents.replay.buffer import UNKNOWN, Replay
 from envs.batch import Bools, Floats, Ints
-from envs.streams import keys_for
+from envs.streams import fold, keys_for
 
 
 class Lessons(NamedTuple):
@@ -23,14 +23,19 @@ class Lessons(NamedTuple):
 
 
 def lessons(
-    config: MuZeroConfig, replay: Replay, slots: Ints, value_of: Callable[[Ints], Floats], key: int
+    config: MuZeroConfig,
+    replay: Replay,
+    slots: Ints,
+    value_of: Callable[[Ints], Floats],
+    update: int,
 ) -> Lessons:
     """`value_of` estimates the frames in some slots, where the n-step returns end."""
     path = replay.path(slots, config.unroll_steps + 1)
     path, known = path[:-1], path[1:] != UNKNOWN
     real = known & (path >= 0)
     policy = replay.notes["policy"].take(path, 0, mode="clip") * real[:, :, None]
-    noise = keys_for(key, "absorbed", path.size).reshape(path.shape) % np.uint64(policy.shape[2])
+    keys = fold(keys_for(update, "absorbed", len(path))[:, None], slots.astype(np.uint64))
+    noise = keys % np.uint64(policy.shape[2])
     action = np.where(real, replay.moves.choice.take(path, mode="clip"), noise.astype(np.int64))
     gain, discount, ahead = replay.window(path[real], config.n_step, config.gamma)
     value, (distinct, places) = (

@@ -50,7 +50,8 @@ class MuZero:
 
     def begin(self, replay: Replay, frames: int, key: np.uint64) -> None:
         """Reanalyse: search some old frames again with the present model."""
-        if not (count := min(round(frames * self.config.reanalyse), replay.usable)):
+        count = min(round(frames * self.config.reanalyse), replay.usable)
+        if not (count and self.descent.optimizers[0].count):  # before any step, nothing is new
             return
         slots = np.sort(np.random.default_rng(key).choice(replay.size, count, replace=False))
 
@@ -73,11 +74,11 @@ class MuZero:
 
     @torch.enable_grad()
     def learn(
-        self, replay: Replay, slots: Ints, weights: Floats, _updates: int, key: int
+        self, replay: Replay, slots: Ints, weights: Floats, updates: int, key: int
     ) -> tuple[Tensor, Floats]:
         """See `Method`. The unrolled steps together weigh as much as the first."""
         config, model, steps = self.config, self.model, self.config.unroll_steps
-        goals = lessons(config, replay, slots, partial(self._value_of, replay), key)
+        goals = lessons(config, replay, slots, partial(self._value_of, replay), updates)
         shares = np.array([1, *[1 / steps] * steps], np.float32)[:, None] * weights
         known, later = shares * goals.known, weights / steps * goals.known[:-1]
         wanted = (

@@ -7,7 +7,7 @@ from agents.compute import Compute
 from agents.frames import Frames
 from agents.muzero.config import BodyConfig, MuZeroConfig
 from agents.muzero.support import centres, unsquash
-from agents.nets.bodies import Body
+from agents.nets.bodies import MLP, Body, ResNet
 from agents.nets.config import NetConfig
 from agents.nets.heads import pick
 from agents.nets.network import Network
@@ -48,6 +48,8 @@ class Model(Network):
                 _blank(self.prediction.width, x) for x in (self.actions, muzero.bins)
             )
             self.projection = nn.Linear(latent, latent) if muzero.consistency_coef else None
+        bodies = self.dynamics, self.prediction
+        self._foreign += [x for x in bodies if not isinstance(x, MLP | ResNet)]
         self.register_buffer(
             "centres", torch.from_numpy(centres(muzero.bins, muzero.value_limit)), persistent=False
         )

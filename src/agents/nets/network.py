@@ -21,6 +21,7 @@ from envs.classes import find_class
 from envs.errors import require
 from envs.settings import loose_keywords
 from envs.spaces import Spaces
+from envs.trees import tree_map
 
 
 class Network(nn.Module):
@@ -38,7 +39,9 @@ class Network(nn.Module):
             self.encoder = make_encoder(self.config, self.spaces, "net")
             yield
         self.encoders = [x for x in self.children() if isinstance(x, Encoder)]
-        self._foreign = [x for x in self.encoders if not isinstance(x, RogueNet | FlatNet)]
+        self._foreign: list[nn.Module] = [
+            x for x in self.encoders if not isinstance(x, RogueNet | FlatNet)
+        ]
         self._normalisers = [m for m in self.modules() if isinstance(m, Normaliser)]
         self._queries = sorted({who for encoder in self.encoders for who in encoder.queries})
 
@@ -47,12 +50,13 @@ class Network(nn.Module):
     ) -> tuple[Context, list[Encoding]]:
         """The result of each encoder. Only a `dropout_key` turns dropout on."""
         context = self._context(frames, compute, dropout_key)
-        for encoder in self._foreign:  # which may use torch's own dropout
-            encoder.train(dropout_key is not None)
+        for module in self._foreign:  # which may use torch's own dropout
+            module.train(dropout_key is not None)
             if dropout_key is not None and dropout_key.is_cpu:
                 torch.default_generator.manual_seed(int(dropout_key))
         with compute.autocast():
-            return context, [encoder(context) for encoder in self.encoders]
+            found = [encoder(context) for encoder in self.encoders]
+        return context, tree_map(Tensor.float, found) if compute.bf16 else found
 
     def prepare(self, batch: Batch) -> tuple[Frames[np.ndarray], np.ndarray]:
         """A batch as frames, and the load of each."""

@@ -23,6 +23,7 @@ from envs.trees import leaves, tree_map
 
 UNKNOWN, ENDED = -1, -2  # in place of a slot: what followed is not stored, or nothing did
 Notes = dict[str, Floats]  # an algorithm's own figures for each frame, which it may revise
+_PIECE_BYTES = 1 << 27  # writing one takes twice this beside the replay
 
 
 class Moves(NamedTuple):
@@ -132,8 +133,9 @@ class Replay:
         return _path(self._next, slots, steps)
 
     def pieces(self) -> list[str]:
-        """See `Archive`. Frames added since the last call make a new piece."""
-        cuts = sorted({*self._cuts, self.count})
+        """See `Archive`. Frames added since the last call make new pieces."""
+        most = max(self.config.capacity * _PIECE_BYTES // self.bytes, 1)
+        cuts = sorted({*self._cuts, *range(self._cuts[-1], self.count, most), self.count})
         self._cuts = cuts[max(bisect_right(cuts, self.count - self.size) - 1, 0) :]
         return [f"replay-{start:013d}-{stop:013d}" for start, stop in pairwise(self._cuts)]
 

@@ -1,13 +1,11 @@
 """Draws slots in proportion to their priorities (Schaul et al. 2016)."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from envs.batch import Ints
+from envs.batch import Doubles, Ints
 from envs.jit import array_jit
 from envs.streams import fold, to_unit
 
-Doubles = NDArray[np.float64]
 _FAN = 8  # children of a node: one line of cache
 
 

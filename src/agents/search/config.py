@@ -13,6 +13,7 @@ class SearchConfig:
     simulations: int = 16  # calls to the model for each decision
     considered: int = 16  # gumbel: the most actions tried at the root
     value_scale: float = 0.1  # gumbel: how much Q-values count against the prior
+    least_gap: float = 1e-8  # gumbel: Q-values that span less than this count in proportion
     c_puct: float = 1.25  # puct: how much the prior counts against Q-values
     dirichlet_alpha: float = 0.25  # puct: the concentration of the root's noise
     exploration_fraction: float = 0.25  # puct: that noise's share of the prior
@@ -28,7 +29,7 @@ class SearchConfig:
             0, 100, temperature=self.temperature, final_temperature=self.final_temperature
         )
         require_within(1e-3, 1e3, dirichlet_alpha=self.dirichlet_alpha)
-        require_positive(value_scale=self.value_scale, c_puct=self.c_puct)
+        require_positive(value_scale=self.value_scale, least_gap=self.least_gap, c_puct=self.c_puct)
 
     def unused(self) -> dict[str, str]:
         """The keys that have no effect with these settings, and why."""
@@ -39,5 +40,5 @@ class SearchConfig:
             "temperature",
             "final_temperature",
         )
-        keys = puct if self.kind == "gumbel" else ("considered", "value_scale")
+        keys = puct if self.kind == "gumbel" else ("considered", "value_scale", "least_gap")
         return dict.fromkeys(keys, f"the search is {self.kind}")

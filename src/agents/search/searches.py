@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from agents.search import trees
 from agents.search.config import SearchConfig
-from agents.search.trees import COUNT, GUESS, TOTAL, VISITS, Doubles, Trees
-from envs.batch import Bools, Floats, Ints
+from agents.search.trees import COUNT, GUESS, TOTAL, VISITS, Q, Sigma, Trees
+from envs.batch import Bools, Doubles, Floats, Ints
 from envs.jit import array_jit
 from envs.streams import Keys, fold, to_unit
 
@@ -40,7 +40,7 @@ class Found(NamedTuple):
 
     action: Ints
     policy: Floats  # [B, actions] the improved probabilities to learn from
-    value: Floats  # the mean return through each root
+    value: Floats  # of each root, under that policy
     visits: Ints  # [B, actions]
 
 
@@ -85,14 +85,16 @@ def gumbel_search(config: SearchConfig, root: Root, step: Step, noise: Doubles) 
     logits, scratch = _masked(root), np.empty(root.logits.shape[1])
     considered = np.minimum((logits > -np.inf).sum(1), config.considered)
     due = _halvings(int(considered.max()), config.simulations).take(considered, 1)
+    sigma = float(config.value_scale), float(config.least_gap)
 
     def descend(own: Trees, simulation: int, *result: Ints) -> None:
-        trees.descend_gumbel(
-            own.edges, own.nodes, config.value_scale, noise, due[simulation], scratch, *result
-        )
+        trees.descend_gumbel(own.edges, own.nodes, sigma, noise, due[simulation], scratch, *result)
 
     own, visits, value = _grow(root, logits, step, config.simulations, descend)
-    action, improved = _conclude(own.edges, own.nodes, config.value_scale, noise)
+    action, improved = _conclude(own.edges, own.nodes, sigma, noise)
+    if config.simulations:  # halving spends most visits on worse actions, so their mean is too low
+        shares = _softmax(np.where(visits > 0, improved, -np.inf))
+        value = (shares * own.edges[:, 0, Q]).sum(1).astype(np.float32)
     return Found(action, _softmax(improved).astype(np.float32), value, visits)
 
 
@@ -133,10 +135,11 @@ def _halvings(most: int, simulations: int) -> Ints:
 
 
 def _masked(root: Root) -> Doubles:
-    logits = np.nan_to_num(
-        root.logits.astype(float)
-    )  # a model gone wrong is its learner's to report
-    return logits if root.allowed is None else np.where(root.allowed, logits, -np.inf)
+    """A model gone wrong is its learner's to report, so each root keeps some action."""
+    logits = np.nan_to_num(root.logits.astype(float))
+    allowed = np.ones(logits.shape, np.bool_) if root.allowed is None else root.allowed
+    possible = allowed & (root.logits != -np.inf)
+    return np.where(np.where(possible.any(1, keepdims=True), possible, allowed), logits, -np.inf)
 
 
 def _softmax(logits: Doubles) -> Doubles:
@@ -146,10 +149,10 @@ def _softmax(logits: Doubles) -> Doubles:
 
 
 @array_jit
-def _conclude(edges: Doubles, nodes: Doubles, scale: float, noise: Doubles) -> tuple[Ints, Doubles]:
+def _conclude(edges: Doubles, nodes: Doubles, sigma: Sigma, noise: Doubles) -> tuple[Ints, Doubles]:
     action, improved = np.empty(len(edges), np.int64), np.empty_like(noise)
     for tree in range(len(edges)):
-        trees.improve(edges[tree, 0], nodes[tree, 0, GUESS], scale, improved[tree])
+        trees.improve(edges[tree, 0], nodes[tree, 0, GUESS], sigma, improved[tree])
         action[tree] = trees.best_with(
             edges[tree, 0], improved[tree], noise[tree], edges[tree, 0, VISITS].max()
         )

@@ -4,12 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from envs.batch import Floats, Ints
+from envs.batch import Doubles, Floats, Ints
 from envs.jit import array_jit, inline_jit, unchecked_jit
 
-Doubles = NDArray[np.float64]
+Sigma = tuple[float, float]  # the settings `value_scale` and `least_gap`
 LOGIT, PRIOR, CHILD, VISITS, Q = range(5)  # what is known of each action of a node
 PARENT, ACTION, REWARD, DISCOUNT, GUESS, TOTAL, COUNT = range(7)  # and of the node itself
 _C_BASE = 19_652  # PUCT's c2
@@ -97,7 +96,7 @@ def descend_puct(
 
 
 @unchecked_jit
-def improve(edges: Doubles, guess: float, scale: float, result: Doubles) -> None:
+def improve(edges: Doubles, guess: float, sigma: Sigma, result: Doubles) -> None:
     """A node's logits plus sigma of its completed Q-values (Danihelka et al. 2022).
 
     Actions never tried take a mix of the guess and the others' values. All are scaled to 0..1.
@@ -116,7 +115,7 @@ def improve(edges: Doubles, guess: float, scale: float, result: Doubles) -> None
     for action in range(len(result)):
         result[action] = edges[Q, action] if edges[VISITS, action] else mixed
         low, high = min(low, result[action]), max(high, result[action])
-    factor = (_C_VISIT + most) * scale / max(high - low, 1e-8)
+    factor = (_C_VISIT + most) * sigma[0] / max(high - low, sigma[1])
     for action in range(len(result)):
         result[action] = edges[LOGIT, action] + factor * (result[action] - low)
 
@@ -134,16 +133,16 @@ def best_with(edges: Doubles, improved: Doubles, noise: Doubles, visits: float) 
 
 @unchecked_jit
 def descend_gumbel(
-    edges: Doubles, nodes: Doubles, scale: float, noise: Doubles, due: Ints, scratch: Doubles,
+    edges: Doubles, nodes: Doubles, sigma: Sigma, noise: Doubles, due: Ints, scratch: Doubles,
     parents: Ints, actions: Ints,
 ) -> None:  # fmt: skip
     """`descend_puct` for Gumbel's search. Each root takes an action that has had `due` visits."""
     for tree in range(len(edges)):
-        improve(edges[tree, 0], nodes[tree, 0, GUESS], scale, scratch)
+        improve(edges[tree, 0], nodes[tree, 0, GUESS], sigma, scratch)
         node, choice = 0, best_with(edges[tree, 0], scratch, noise[tree], due[tree])
         while edges[tree, node, CHILD, choice]:
             node = int(edges[tree, node, CHILD, choice])
-            improve(edges[tree, node], nodes[tree, node, GUESS], scale, scratch)
+            improve(edges[tree, node], nodes[tree, node, GUESS], sigma, scratch)
             choice = _most_neglected(scratch, edges[tree, node, VISITS], nodes[tree, node, COUNT])
         parents[tree], actions[tree] = node, choice
 

@@ -35,12 +35,15 @@ class Chess(Club, VecEnv):
         super().__post_init__()
         self.spaces, self.divisible, self.baselines = frames.SPACES, True, ("greedy", "coach")
         self.games_dir: str | None = None
+        self.first_games_only = False  # whether to save only the game that follows a reset
         self._games: dict[int, Game] = {}  # by match
+        self._firsts: set[int] = set()
 
     def reset(self, seeds: Keys, envs: slice = ALL) -> Batch:
         for index, seed in zip(self._range(envs), seeds.tolist(), strict=True):
             if index % self.players == 0:
                 self._begin(index // self.players, seed, [self.initial_wallet] * 2)
+                self._firsts.add(index // self.players)
         return self.observe(envs)
 
     def step(self, actions: Actions, envs: slice = ALL) -> Step:
@@ -125,9 +128,11 @@ class Chess(Club, VecEnv):
         """From a finished game to the next."""
         game = self._games[match]
         own = _colour(game.key, 0)
-        if self.games_dir:
+        if self.games_dir and (match in self._firsts or not self.first_games_only):
             facts = {"reward": game.earned(own), **game.figures(own)}
-            save_game(Path(self.games_dir), game, own, facts)
+            names = ("seat 0", "seat 1") if self.players > 1 else None
+            save_game(Path(self.games_dir), game, own, facts, names)
+        self._firsts.discard(match)
         self._begin(match, game.key, [self.carried_over(game.wallet(x)) for x in (own, not own)])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Protocol
 
-from chess import BLACK, WHITE, Board, Color, Move
+from chess import Board, Color, Move
 
 from envs.chess.economy import Economy
 from envs.chess.search import WORTH, Search, taken
@@ -150,8 +150,3 @@ class Game:
             "wallet": wallet,
             "bankrupt": float(self.club.is_bankrupt(wallet)),
         }
-
-    def names(self, colour: Color) -> tuple[str, str]:
-        """Those of Black and White, if the agent has this colour."""
-        black, white = ("agent" if x == colour else self.club.opponent for x in (BLACK, WHITE))
-        return black, white

@@ -14,10 +14,17 @@ from envs.text import append_record
 _RESULTS = {chess.WHITE: "1-0", chess.BLACK: "0-1", None: "1/2-1/2"}
 
 
-def save_game(folder: Path, game: Game, colour: chess.Color, facts: Mapping[str, Any]) -> None:
-    """Add a game, in which the agent had a colour, to `games.pgn` and `games.jsonl`."""
+def save_game(
+    folder: Path,
+    game: Game,
+    colour: chess.Color,
+    facts: Mapping[str, Any],
+    names: tuple[str, str] | None = None,
+) -> None:
+    """Add a game to `games.pgn` and `games.jsonl`. `colour` and `facts` are the first player's."""
     pgn, result = chess.pgn.Game.from_board(game.board), _RESULTS[game.winner]
-    pgn.headers["Black"], pgn.headers["White"] = game.names(colour)
+    names = names or ("agent", game.club.opponent)
+    pgn.headers["White"], pgn.headers["Black"] = names if colour else names[::-1]
     pgn.headers.update(Event="Ennead", Result=result if game.ending else "*")
     for node, coached in zip(pgn.mainline(), game.coached, strict=True):
         node.comments = ["hint"] * coached

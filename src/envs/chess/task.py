@@ -68,6 +68,7 @@ class ChessTask(Club, TextTask):
         return Outcome(reward, {"legal": 1.0, "best": float(shortfall == 0), "hints": buys + 0.0})
 
     def lesson(self, rng: np.random.Generator) -> Prompt:
+        require(not self.reason, "the coach gives no reasons to imitate: warm up with reason=false")
         prompt = self.prompt(rng)
         move = self.bot_move("coach", prompt.info).uci()
         return replace(prompt, answer=move + " no" * prompt.info.sells_hint)
@@ -148,7 +149,7 @@ class _Position(Game):
 
 
 def _read(game: Game, reply: str) -> tuple[Move, bool] | None:
-    """The move that a reply begins with and whether it buys a hint, unless either is illegal."""
+    """The move that a reply begins with and whether it buys a hint, or None if it is illegal."""
     match = _REPLY.match(reply)
     move = match and next((x for x in game.moves if x.uci() == match[1].lower()), None)
-    return (move, bool(match[2])) if match and move and (game.sells_hint or not match[2]) else None
+    return (move, game.sells_hint and bool(match[2])) if match and move else None

@@ -112,7 +112,8 @@ def _composed(
 def explained(error: HydraException | OmegaConfBaseException) -> ConfigError:
     """The library's complaint, without its search path and object types."""
     if isinstance(error, OmegaConfBaseException):
-        return ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}")
+        cause = str(error).splitlines()[0].rpartition("resolving interpolation: ")[2]
+        return ConfigError(f"{error.full_key}: {cause}")
     text = str(error).split("\nConfig search path")[0].replace("\n\t", " ").replace("\n\n", "\n")
     return ConfigError(f"{text.strip()} {error.__cause__ or ''}".strip())
 
@@ -136,13 +137,18 @@ def from_hydra(
     section = build(EnvConfig, data.get("env"), "env")
     net = data["net"] if isinstance(data.get("net"), dict) else {}
     kind = "custom" if net.get("kind") == "auto" and net.get("_target_") else net.get("kind")
-    if kind == "auto" and data.get("init_from"):
-        kind = (_saved_nets(data)["net"] or {}).get("kind")
+    algo = _algo(data, named_values(overrides))
+    if data.get("init_from"):
+        saved = (_saved_nets(data)["net"] or {}).get("kind")
+        kind, verb = saved if kind == "auto" else kind, "needs" if saved == "lm" else "cannot take"
+        require(
+            (saved == "lm") == (algo == "grpo"),
+            f"init_from holds net={saved}, which {verb} algo=grpo",
+        )
 
     def with_recipe(name: str) -> Any:
         return _plain(compose(PRIMARY, [*overrides, f"recipe={name}"]), edit)
 
-    algo = _algo(data, named_values(overrides))
     kind = "lm" if algo == "grpo" and kind == "auto" else kind
     is_open, own = data.pop("recipe", None), recipes.tuned(section, "ppo")
     if is_open and own and section.kind != "built_in":  # its wrappers hold for any network
@@ -153,8 +159,6 @@ def from_hydra(
         kind,
         lambda: _spaces(section, env, "env"),
     )
-    if recipe == "chess/grpo-lm":
-        variables.share_token()
     if is_open:
         data = with_recipe(recipe)
         data["env"]["wrappers"] = section.wrappers
@@ -220,6 +224,8 @@ def check(
         data = changed(data, [x for x in overrides if re.match(r"\+*(net\.|net=\{|vf_net[.=])", x)])
     _fill_in(data, named)
     config = build(TrainConfig, data)
+    if config.grpo:
+        variables.share_token(config.env)
     is_waiting = not (source or config.env.id)  # for its env, which decides the network
     for key, value in flatten(named):
         for unused, why in config.unused().items():

@@ -1,5 +1,6 @@
 """`TrainConfig`: every setting of a run. Sections that a learner or network owns live beside it."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -208,6 +209,10 @@ class TrainConfig:
             require(
                 spare * self.replay.ratio >= self.optim.bs,
                 "total_timesteps ends before the first update: raise it, or lower replay.min_fill",
+            )
+            require(
+                (self.optim.lr_warmup_steps or math.inf) > self.replay.min_fill,
+                "optim.lr_warmup_steps ends before any update: raise it above replay.min_fill",
             )
         require(
             self.replay or self.optim.bs <= frames,

@@ -14,7 +14,8 @@ def refuse_programs(settings: Mapping[str, Any], named: Mapping[str, Any]) -> No
     flat = dict(flatten(settings))
     trusted = [USUAL_ENGINE, *[x for key, x in flatten(named) if key.endswith("kwargs.engine")]]
     for key, value in flat.items():
-        is_engine = key.endswith("kwargs.engine") and flat.get(f"{key[:-13]}id") == "chess"
+        roles = [flat.get(key.removesuffix("engine") + role) for role in ("coach", "opponent")]
+        is_engine = key.endswith("kwargs.engine") and "engine" in roles
         require(
             not is_engine or value in trusted,
             f"saved settings never start a program: if you trust {value!r}, name it as {key}=",

@@ -16,12 +16,13 @@ from agents.kernels.interface import Linear
 _IS_FASTER = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
-_LEAST_WEIGHTS, _LEAST_WORK = 128 * 128, 256 * 128 * 128
+_LEAST_WEIGHTS, _LEAST_ROWS = 128 * 128, 256
+_HUGE_WEIGHTS = 256 * 384  # which pay for any number of rows
 
 
 def linear(inputs: Linear) -> Tensor:
     """See `plain.linear`."""
-    return product(*inputs) if _pays(inputs.x, inputs.weight) else plain.linear(inputs)
+    return product(*inputs) if len(inputs.x) >= _LEAST_ROWS else plain.linear(inputs)
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -31,7 +32,7 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _pays(x: Tensor, weight: Tensor) -> bool:
-    is_large = weight.numel() >= _LEAST_WEIGHTS and len(x) * weight.numel() >= _LEAST_WORK
+    is_large = weight.numel() >= (_LEAST_WEIGHTS if len(x) >= _LEAST_ROWS else _HUGE_WEIGHTS)
     is_float = x.dtype is weight.dtype is torch.float32 and not torch.is_autocast_enabled("cpu")
     return _IS_FASTER and is_large and is_float and x.is_cpu
 
