@@ -42,7 +42,10 @@ def test_choices_and_targets_are_those_of_mctx(actions, simulations, considered)
     )
     noise = np.array(theirs.search_tree.extra_data.root_gumbel, float)
     ours = gumbel_search(
-        SearchConfig(simulations=simulations, considered=considered), root, model.step, noise
+        SearchConfig(least_gap=1e-8, simulations=simulations, considered=considered),
+        root,
+        model.step,
+        noise,
     )
     np.testing.assert_array_equal(ours.visits, theirs.search_tree.summary().visit_counts)
     np.testing.assert_array_equal(ours.action, theirs.action)

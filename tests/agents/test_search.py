@@ -146,7 +146,7 @@ def test_gumbels_value_is_that_of_its_policy_and_not_of_its_visits():
 
 def test_a_gap_far_below_the_least_leaves_the_prior():
     case = one_good_action([0, 0], gap=1e-5)
-    assert search(SearchConfig(), *case).policy[0, 0] > 0.99
+    assert search(SearchConfig(least_gap=1e-8), *case).policy[0, 0] > 0.99
     assert search(SearchConfig(least_gap=1.0), *case).policy[0, 0] == pytest.approx(0.5, abs=1e-4)
 
 

@@ -109,7 +109,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(tmp_path, algo, ends
         "optim.lr=0.01",
     )
     policy = fit(
-        load_config(["env=custom", *SMALL, *own, "total_timesteps=2400"]), env=Drip, folder=tmp_path
+        load_config(["env=custom", *SMALL, *own, "total_timesteps=4000"]), env=Drip, folder=tmp_path
     ).policy
     frames, _ = policy.network.prepare(
         EnvFactory(load_config(["env=custom"]).env, Drip).open(1).reset(np.zeros(1, np.uint64))

@@ -13,7 +13,7 @@ class SearchConfig:
     simulations: int = 16  # calls to the model for each decision
     considered: int = 16  # gumbel: the most actions tried at the root
     value_scale: float = 0.1  # gumbel: how much Q-values count against the prior
-    least_gap: float = 1e-8  # gumbel: Q-values that span less than this count in proportion
+    least_gap: float = 0.1  # gumbel: Q-values that span less than this count in proportion
     c_puct: float = 1.25  # puct: how much the prior counts against Q-values
     dirichlet_alpha: float = 0.25  # puct: the concentration of the root's noise
     exploration_fraction: float = 0.25  # puct: that noise's share of the prior
