@@ -1,13 +1,15 @@
 # @package _global_
 defaults: [/recipe/generic/muzero-mlp@_global_, _self_]
-total_timesteps: 400_000
+optim: {lr: 0.001}
+# Chance seldom reaches the goal, so it must act on small differences from the start. One action
+# changes little, and a strong consistency loss is what makes the model see that.
 muzero:
-  n_step: 30
-  reanalyse: 0.3
+  gamma: 0.98
+  unroll_steps: 2
   value_coef: 1
-  value_limit: 120
-  consistency_coef: 5
-  search: {simulations: 6, value_scale: 0.03}
-# Few episodes reach the goal by chance, so it waits for many.
-replay: {ratio: 3, capacity: 300_000, min_fill: 100_000}
-rollout: {num_envs: 128}
+  value_limit: 60
+  bins: 101
+  consistency_coef: 20
+  search: {simulations: 3, least_gap: 1e-4}
+replay: {ratio: 8, capacity: 50_000, min_fill: 2000}
+rollout: {num_envs: 32}
