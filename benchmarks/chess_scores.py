@@ -50,16 +50,11 @@ class Wordy(TextTask):
         return len(reply)
 
 
-def _ours(size: int, seed: int, *, bf16: bool) -> Result:
+def _ours(size: int, seed: int) -> Result:
     games = _GROUPS * size
     command = train_command(
         *("env=custom", f"env.id={__name__}:Wordy", f"env.kwargs.seed={seed}", "algo=grpo"),
-        *(
-            f"net.model={MODEL}",
-            "device=cpu",
-            "eval=none",
-            f"precision={'bf16' if bf16 else 'fp32'}",
-        ),
+        *(f"net.model={MODEL}", "device=cpu", "eval=none"),
         f"grpo={{num_generations:{size},train_every:{games},total_games:{games * _UPDATES}}}",
         *(f"grpo.max_new_tokens={_LENGTH}", f"optim={{bs:{games},lr:1e-6}}", f"seed={seed}"),
     )
@@ -73,7 +68,7 @@ def _peer(size: int, seed: int, **settings: Any) -> Result:
 
 
 def grpo_rates(seeds: list[int]) -> Iterator[Row]:
-    """The same work. The peer also runs in its leanest way, and both in bfloat16, on one seed."""
+    """The same work. The peer also runs in its leanest way, on the first seed."""
 
     def rows(name: str, size: int, pairs: list[tuple[Result, Result]]) -> Iterator[Row]:
         rates = np.array([[x.rate_after(1) / size for x in pair] for pair in pairs])
@@ -84,12 +79,10 @@ def grpo_rates(seeds: list[int]) -> Iterator[Row]:
 
     for size in (4, 8):
         name, first = f"Groups of {size}", seeds[0]
-        pairs = [(_ours(size, x, bf16=False), _peer(size, x, bf16=False)) for x in seeds]
+        pairs = [(_ours(size, x), _peer(size, x)) for x in seeds]
         yield from rows(name, size, pairs)
-        lean = _peer(size, first, bf16=False, checkpointing=True, **{"pass": 1})
+        lean = _peer(size, first, checkpointing=True, updates=2, **{"pass": 1})
         yield from rows(f"{name}, the peer at its leanest", size, [(pairs[0][0], lean)])
-        halved = _ours(size, first, bf16=True), _peer(size, first, bf16=True)
-        yield from rows(f"{name}, bfloat16", size, [halved])
 
 
 def grpo_scores(seeds: list[int]) -> Iterator[Row]:

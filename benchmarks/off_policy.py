@@ -35,7 +35,7 @@ _SAME_WORK = {
 }
 _SCORED = (
     *[("dqn", env) for env in ("CartPole-v1", "Acrobot-v1", "LunarLander-v3", "snake")],
-    ("muzero", "CartPole-v1"),
+    *[("muzero", env) for env in ("CartPole-v1", "Acrobot-v1", "LunarLander-v3")],
 )
 
 

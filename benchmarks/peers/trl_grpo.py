@@ -28,7 +28,7 @@ def main(job: dict[str, Any]) -> None:
     """Train, with the length of a reply's text as its reward."""
     games = job["groups"] * job["size"]
     arguments = trl.GRPOConfig(
-        output_dir=".", use_cpu=True, bf16=job["bf16"], report_to="none", save_strategy="no",
+        output_dir=".", use_cpu=True, bf16=False, report_to="none", save_strategy="no",
         max_steps=job["updates"], num_generations=job["size"], shuffle_dataset=False,
         per_device_train_batch_size=job["pass"], gradient_accumulation_steps=games // job["pass"],
         max_completion_length=job["length"], temperature=0.9, beta=0.1, loss_type="grpo",
