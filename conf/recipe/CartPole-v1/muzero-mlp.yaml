@@ -7,5 +7,5 @@ muzero:
   n_step: 40
   value_coef: 1
   consistency_coef: 1
-  search: {simulations: 8, value_scale: 0.03}
+  search: {simulations: 8, value_scale: 0.03, least_gap: 1e-8}
 replay: {ratio: 12}

@@ -9,7 +9,7 @@ muzero:
   value_limit: 20
   value_coef: 1
   reanalyse: 0
-  search: {simulations: 32, value_scale: 0.03}
+  search: {simulations: 32, value_scale: 0.03, least_gap: 1e-8}
 replay: {ratio: 3}
 rollout: {num_envs: 128}
 eval: {interval: null}
