@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from envs import Prompt, TextTask
 from envs.chess.task import ChessTask
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_GROUPS, _UPDATES, _LENGTH = 2, 3, 32
+_GROUPS, _UPDATES, _LENGTH = 2, 2, 32
 
 
 def prompts(seed: int) -> list[str]:
@@ -61,28 +60,21 @@ def _ours(size: int, seed: int) -> Result:
     return measure(command, {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "src")])})
 
 
-def _peer(size: int, seed: int, **settings: Any) -> Result:
-    job = {"model": MODEL, "prompts": prompts(seed), "size": size, "seed": seed, "pass": size}
-    job |= {"groups": _GROUPS, "updates": _UPDATES, "length": _LENGTH, "checkpointing": False}
-    return measure([PEER_PYTHON, str(PEERS / "trl_grpo.py"), json.dumps(job | settings)])
+def _peer(size: int, seed: int) -> Result:
+    job = {"model": MODEL, "prompts": prompts(seed), "size": size, "seed": seed}
+    job |= {"groups": _GROUPS, "updates": _UPDATES, "length": _LENGTH}
+    return measure([PEER_PYTHON, str(PEERS / "trl_grpo.py"), json.dumps(job)])
 
 
 def grpo_rates(seeds: list[int]) -> Iterator[Row]:
-    """The same work. The peer also runs in its leanest way, on the first seed."""
-
-    def rows(name: str, size: int, pairs: list[tuple[Result, Result]]) -> Iterator[Row]:
+    """The same work, after the first update."""
+    for size in (4, 8):
+        pairs = [(_ours(size, seed), _peer(size, seed)) for seed in seeds]
         rates = np.array([[x.rate_after(1) / size for x in pair] for pair in pairs])
         ratios = spread(rates[:, 0] / rates[:, 1], ".2f")
-        yield f"{name}, groups/s", *[spread(x, ".3f") for x in rates.T], ratios
+        yield f"Groups of {size}, groups/s", *[spread(x, ".3f") for x in rates.T], ratios
         memory = np.array([[max(x.memory) / 1e9 for x in pair] for pair in pairs])
-        yield f"{name}, peak GB", *[spread(x, ".2f") for x in memory.T], ""
-
-    for size in (4, 8):
-        name, first = f"Groups of {size}", seeds[0]
-        pairs = [(_ours(size, x), _peer(size, x)) for x in seeds]
-        yield from rows(name, size, pairs)
-        lean = _peer(size, first, checkpointing=True, updates=2, **{"pass": 1})
-        yield from rows(f"{name}, the peer at its leanest", size, [(pairs[0][0], lean)])
+        yield f"Groups of {size}, peak GB", *[spread(x, ".2f") for x in memory.T], ""
 
 
 def grpo_scores(seeds: list[int]) -> Iterator[Row]:

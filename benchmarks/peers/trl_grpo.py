@@ -30,9 +30,10 @@ def main(job: dict[str, Any]) -> None:
     arguments = trl.GRPOConfig(
         output_dir=".", use_cpu=True, bf16=False, report_to="none", save_strategy="no",
         max_steps=job["updates"], num_generations=job["size"], shuffle_dataset=False,
-        per_device_train_batch_size=job["pass"], gradient_accumulation_steps=games // job["pass"],
+        # Its leanest way, which on a CPU is also faster than whole groups without checkpointing.
+        per_device_train_batch_size=1, gradient_accumulation_steps=games,
         max_completion_length=job["length"], temperature=0.9, beta=0.1, loss_type="grpo",
-        activation_checkpointing=job["checkpointing"], seed=job["seed"],
+        activation_checkpointing=True, seed=job["seed"],
     )  # fmt: skip
     trl.GRPOTrainer(
         job["model"],

@@ -277,3 +277,18 @@ def test_a_line_of_the_file_that_sets_nothing_is_refused(tmp_path):
     (tmp_path / ".env").write_text("DEVICE=cpu\nLEARNING_RATE: 1e-5\n")
     with pytest.raises(ConfigError, match=r"^\w+: line 2 of \.env must look like NAME=value"):
         load_config(CHESS)
+
+
+def test_recomputing_runs_blocks_again_and_changes_no_weight(tmp_path, small, monkeypatch):
+    block, calls = transformers.models.llama.modeling_llama.LlamaMLP, []
+    forward = block.forward
+    monkeypatch.setattr(block, "forward", lambda *x: calls.append(None) or forward(*x))
+    found = []
+    for recompute in (True, False):
+        config = load_config([*small, f"net.recompute={recompute}", "device=cpu"])
+        found.append(
+            (saved_weights(fit(config, folder=tmp_path / str(recompute)).folder), len(calls))
+        )
+        calls.clear()
+    assert found[0][0] == found[1][0]
+    assert found[0][1] > found[1][1]

@@ -115,7 +115,8 @@ ELSEWHERE = {
     "test_commands.py": "data_dir device",
     "test_tracking.py": "track wandb_project_name wandb_entity wandb_group wandb_tags",
     "test_language.py": (
-        "algo backend_url games_dir net.model net.cache_dir net.skip_download grpo.save_every"
+        "algo backend_url games_dir net.model net.cache_dir net.skip_download net.recompute "
+        "grpo.save_every"
     ),
     "test_captures.py": (
         "capture_logits capture_samples_subsample eval.capture_logits "

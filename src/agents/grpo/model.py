@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from agents.compute import Compute
-from agents.grpo.layers import speed_up
+from agents.grpo.layers import recompute_blocks, speed_up
 from agents.nets.config import NetConfig
 from envs.batch import Ints
 from envs.classes import takes
@@ -79,6 +79,8 @@ class LanguageModel(nn.Module):
                     nn.init.zeros_(parameter)
         self.to(compute.device).eval()
         speed_up(self.causal)
+        if config.recompute:
+            recompute_blocks(self.causal)
 
     def forward(self, rows: Rows, keep: int, start: int | None = None, cache: Any = None) -> Output:
         """With a `start`, columns before it are in `cache`, and the others are added to it."""

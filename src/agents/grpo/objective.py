@@ -37,9 +37,10 @@ def group_advantages(rewards: Values, method: str) -> Values:
     rewards = rewards - rewards[:, :1]  # so that equal ones give exactly 0
     centred: Values = rewards - rewards.mean(1, keepdims=True)
     if method == "rloo":
-        return centred * rewards.shape[1] / (rewards.shape[1] - 1)
-    deviation: Values = rewards.std(1, ddof=1)[:, None]
-    return centred if method == "dr_grpo" else centred / (deviation + 1e-4)
+        centred *= rewards.shape[1] / (rewards.shape[1] - 1)
+    elif method != "dr_grpo":
+        centred /= rewards.std(1, ddof=1)[:, None] + 1e-4
+    return centred
 
 
 def token_advantages(values: Values, reward: float, gae_lambda: float) -> Values:

@@ -14,7 +14,7 @@ _OWN_KEYS = {
     "mlp": _FLAT_KEYS,
     "cnn": (*_FLAT_KEYS, "convolutions"),
     "custom": ("_target_", "kwargs"),
-    "lm": ("model", "cache_dir", "skip_download", "lora_rank", "lora_alpha"),
+    "lm": ("model", "cache_dir", "skip_download", "lora_rank", "lora_alpha", "recompute"),
 }
 
 
@@ -140,6 +140,7 @@ class NetConfig:
     skip_download: bool = False  # use only what is there already
     lora_rank: int | None = 8  # of adapters on every linear layer; null trains all weights
     lora_alpha: int = 16  # the adapters count lora_alpha / lora_rank times
+    recompute: bool = True  # run blocks again for their gradients; false is faster, in more memory
 
     def __post_init__(self) -> None:
         require_among(KINDS, kind=self.kind)

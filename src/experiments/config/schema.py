@@ -265,7 +265,7 @@ INCIDENTAL = (
     *("torch_deterministic", "optim.micro_bs", "profile", "profile_memory", "log_level", "quiet"),
     *("track", "tensorboard", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags"),
     *("backend_url", "games_dir", "grpo.save_every", "env.kwargs.engine"),
-    *("net.cache_dir", "net.skip_download"),
+    *("net.cache_dir", "net.skip_download", "net.recompute"),
 )
 EXTENDING = (  # even a finished run
     *("total_timesteps", "max_train_time", "eval"),
