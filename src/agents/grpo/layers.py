@@ -26,7 +26,7 @@ def recompute_blocks(model: nn.Module) -> None:
     """Keep only each block's input. Transformers' own switch would turn dropout on."""
     for block in model.modules():
         if isinstance(block, GradientCheckpointingLayer):
-            block.forward = partial(_recomputed, block.forward)  # type: ignore[method-assign]
+            block.forward = partial(_recomputed, block.forward)
 
 
 def _recomputed(forward: Any, *inputs: Any, **options: Any) -> Any:
