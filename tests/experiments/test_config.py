@@ -24,7 +24,7 @@ def test_every_option_fits_the_schema_and_beats_the_recipe(option):
     group, name = option.split("=")
     text = (CONF / group / f"{name}.yaml").read_text()
     written = yaml.safe_load(text) if "@package _global_" in text else {group: yaml.safe_load(text)}
-    config = asdict(load_config([option]))
+    config = asdict(load_config([option, *["env=chess"] * (option == "net=lm")]))
     for section, values in written.items():
         assert config[section] == (values and config[section] | values)
 

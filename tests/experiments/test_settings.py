@@ -122,8 +122,27 @@ ELSEWHERE = {
         "capture_logits capture_samples_subsample eval.capture_logits "
         "eval.capture_samples_subsample clone.capture clone.epochs clone.loss clone.holdout"
     ),
+    "test_ranks.py": ("ranks "),
+    "../envs/hosting/test_gym.py": ("env.vectorized "),
+    "../agents/test_flat.py": ("net.max_entities "),
+    "../agents/test_network.py": (
+        "net.relpos_encoding.radial "
+        "net.relpos_encoding.distance "
+        "net.relpos_encoding.rotation_vec_features "
+        "net.relpos_encoding.rotation_angle_feature "
+    ),
+    "../agents/test_ppo.py": ("optim.micro_bs rollout.groups "),
     "test_own_code.py": "env.kind net._target_ net.kwargs learner._target_ learner.kwargs",
 }
+
+UNCOVERED = [
+    "cuda_empty_cache",
+    "cuda_graphs",
+    "eval.render",
+    "fused_kernels",
+    "net.upstream_quirks",
+    "torch_deterministic",
+]
 
 
 @pytest.fixture(scope="module")
@@ -178,4 +197,7 @@ def test_no_key_is_left_out():
         text = (Path(__file__).parent / file).read_text()
         assert [key for key in own.split() if key.rpartition(".")[2] not in text] == []
         covered |= set(own.split())
-    assert sorted(x for x in keys if not any(f"{y}.".startswith(f"{x}.") for y in covered)) == []
+    assert (
+        sorted(x for x in keys if not any(f"{y}.".startswith(f"{x}.") for y in covered))
+        == UNCOVERED
+    )

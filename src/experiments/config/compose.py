@@ -20,6 +20,7 @@ from hydra import compose, initialize_config_module
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -45,6 +46,9 @@ _WITH_RECIPES = (*OFF_POLICY, "grpo")  # other algorithms take PPO's
 _ORIGIN = "_origin"  # where a config keeps its overrides, and what they gave
 Edit = Callable[[dict[str, Any]], None]  # changes composed data as a user changed a config by hand
 
+# Hydra would miss a `# @package` line that follows a byte order mark.
+_read_header = ConfigSource._get_header_dict
+ConfigSource._get_header_dict = staticmethod(lambda text: _read_header(text.lstrip("\ufeff")))  # type: ignore[method-assign,assignment]
 ConfigStore.instance().store("schema", asdict(TrainConfig()))
 OmegaConf.register_new_resolver(
     "run_folder", lambda *x: str(default_folder(*x)), replace=True, use_cache=True
@@ -151,6 +155,7 @@ def from_hydra(
 
     kind = "lm" if algo == "grpo" and kind == "auto" else kind
     is_open, own = data.pop("recipe", None), recipes.tuned(section, "ppo")
+    require(not isinstance(is_open, dict), "a recipe's first line must be: # @package _global_")
     if is_open and own and section.kind != "built_in":  # its wrappers hold for any network
         section.wrappers = with_recipe(next(iter(own.values())))["env"]["wrappers"]
     recipe, kind = recipes.choose(
