@@ -42,8 +42,8 @@ class Scores(NamedTuple):
 
 
 def log_probs(logits: Tensor, options: Sequence[Options], temperature: float) -> Tensor:
-    """[n, vocabulary] the distributions that are both drawn from and trained."""
-    logits = logits.float() / temperature
+    """[n, vocabulary] the distributions that are both drawn from and trained. Spoils `logits`."""
+    logits = logits.float().div_(temperature)
     if held := [row for row, allowed in enumerate(options) if allowed]:
         barred = torch.zeros_like(logits, dtype=torch.bool)
         barred[held] = True
@@ -92,7 +92,9 @@ def score(model: LanguageModel, bundles: Sequence[Sequence[Reply]], temperature:
     chosen = [reply.tokens[place] for reply in replies for place in reply.places]
     index, tokens = torch.tensor([read, chosen], device=output.logits.device)
     options = [allowed for reply in replies for allowed in reply.options]
-    every = log_probs(output.logits.flatten(0, 1).index_select(0, index), options, temperature)
-    entropy = torch.special.entr(every.detach().exp()).sum(1)
-    values = output.values.flatten().index_select(0, index)
+    logits, values = (x.flatten(0, 1).index_select(0, index) for x in output[:2])
+    del output  # arrays as wide as the vocabulary set the peak of memory, so each goes early
+    every = log_probs(logits, options, temperature)
+    del logits
+    entropy = torch.cat([torch.special.entr(x.exp()).sum(1) for x in every.detach().split(16)])
     return Scores(every.gather(1, tokens[:, None])[:, 0], entropy, values)
