@@ -44,7 +44,8 @@ class Compute:
         if not self.bf16:
             return kernels
         attend, embed, norm = kernels.attend, kernels.embed, kernels.layer_norm
-        return Kernels(attend, embed, plain.linear, norm, plain.gelu, kernels.segments)
+        wide = kernels if self.on_numba else plain.PLAIN
+        return Kernels(attend, embed, wide.linear, norm, wide.gelu, kernels.segments)
 
     @cached_property
     def on_numba(self) -> bool:

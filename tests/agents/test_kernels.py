@@ -218,3 +218,18 @@ def test_wide_layers_equal_torchs(inputs, outputs):
     results = [linear(Linear(*tensors)) for linear in (wide.linear, plain.linear)]
     found = [[y, *torch.autograd.grad(y, tensors, grad)] for y in results]
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def test_rows_of_bfloat16_round_as_torch_does():
+    kernels, generator = kernels_for("cpu"), torch.Generator().manual_seed(0)
+    ties = 1 + torch.arange(32) / 256  # every other one lies halfway between two bfloat16s
+    rows = torch.randn(64, 32, generator=generator)
+    for norm in (Norm(rows, rows[0], rows[1]), Norm(rows, torch.zeros(32), ties)):
+        with torch.autocast("cpu"):
+            rounded = kernels.layer_norm(norm)
+        assert torch.equal(rounded, kernels.layer_norm(norm).bfloat16())
+    rows[0, 0] = math.nan
+    exact = kernels.gelu(Activation(rows.bfloat16().float())).bfloat16()
+    torch.testing.assert_close(
+        kernels.gelu(Activation(rows.bfloat16())), exact, rtol=0, atol=0, equal_nan=True
+    )

@@ -27,12 +27,13 @@ def kernels_for(device_type: str, *, fused: bool = True) -> Kernels:
 
 @dataclass(frozen=True)
 class Fused:
-    """A function of a tuple of differentiable inputs, then of constants. It runs in float32."""
+    """A function of a tuple of differentiable inputs, then of constants. It works in float32."""
 
     # (inputs, *constants) to the outputs, followed by whatever else `backward` needs
     forward: Callable[..., Sequence[Tensor]]
     # (each output's gradient, all that `forward` returned, inputs, *constants) to input gradients
     backward: Callable[..., Inputs]
+    reads_bf16: bool = False  # so that such inputs need no copy
 
     def __call__(self, inputs: Inputs, /, *constants: Any) -> Tensor:
         """The one output, which carries a gradient where autograd is on."""
@@ -41,17 +42,16 @@ class Fused:
     def several(self, count: int, inputs: Inputs, /, *constants: Any) -> Sequence[Tensor]:
         """The same for a function with `count` outputs."""
         record = getattr(inputs, "_make", tuple)
-        tensors = [None if x is None else _dense_rows(x) for x in inputs]
+        tensors = [None if x is None else self._dense_rows(x) for x in inputs]
         if not torch.is_grad_enabled():
             return self.forward(record(tensors), *constants)[:count]
         call = self, count, record, constants
         outputs: Sequence[Tensor] = _Node.apply(call, *tensors)
         return outputs
 
-
-def _dense_rows(x: Tensor) -> Tensor:
-    x = x if x.dtype is torch.float32 else x.float()
-    return x if x.is_contiguous() or x.stride(-1) == 1 else x.contiguous()
+    def _dense_rows(self, x: Tensor) -> Tensor:
+        x = x if x.dtype is torch.float32 or self.reads_bf16 else x.float()
+        return x if x.is_contiguous() or x.stride(-1) == 1 else x.contiguous()
 
 
 class _Node(torch.autograd.Function):

@@ -18,7 +18,7 @@ from agents.kernels.cpu.simd import ONE, Lanes, Rows, add_to, load, store
 from agents.kernels.fused import Inputs
 from agents.kernels.interface import Finish
 from envs.batch import Ints
-from envs.jit import unchecked_jit
+from envs.jit import inline_jit, unchecked_jit
 
 _ROWS = 32
 _WIDE = simd.lanes(32)
@@ -73,6 +73,12 @@ def _sizes(x: Tensor) -> tuple[Lanes, int, Tensor]:
     """The width, the number of rows, and spare memory."""
     count, width = x.shape
     return simd.lanes(width), count, scratch_for(width)
+
+
+@inline_jit
+def _recut(matrix: Rows) -> Rows:
+    """The same elements in rows of `_WIDE`."""
+    return matrix[0], len(_WIDE)
 
 
 @unchecked_jit
@@ -140,7 +146,7 @@ def finish_rows(
             store(middle, first + row, load(x, first + row, like) + load(added, row, like))
         norm_rows(lanes, rows, at(middle, first), gain, offset, normal)
         linear(active, normal, up, up_bias, rows, width)
-        gelu_rows(_WIDE, rows * hidden // len(_WIDE), active, active, None)
+        gelu_rows(_WIDE, rows * hidden // len(_WIDE), _recut(active), _recut(active), None)
         linear(normal, active, down, down_bias, rows, hidden)
         for row in range(rows):
             store(y, first + row, load(middle, first + row, like) + load(normal, row, like))
@@ -165,7 +171,7 @@ def _finish_backward(
         rows, d_middle = min(_ROWS, count - first), at(dx, first)
         norm_rows(lanes, rows, at(middle, first), gain, offset, normal)
         linear(active, normal, flipped, up_bias, rows, width)
-        gelu_rows(_WIDE, rows * hidden // len(_WIDE), active, active, slope)
+        gelu_rows(_WIDE, rows * hidden // len(_WIDE), _recut(active), _recut(active), _recut(slope))
         linear_backward(
             at(dy, first), active, down, NOTHING, d_active, d_down, d_down_bias, rows, hidden, width
         )

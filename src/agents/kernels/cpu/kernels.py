@@ -38,10 +38,10 @@ class _CpuKernels(Kernels):
 
 
 KERNELS = _CpuKernels(
-    attend=Fused(attention.forward, attention.backward),
+    attend=Fused(attention.forward, attention.backward, reads_bf16=True),
     embed=Fused(layers.embed_forward, layers.embed_backward),
     linear=wide.linear,
-    layer_norm=Fused(layers.norm_forward, layers.norm_backward),
-    gelu=Fused(layers.gelu_forward, layers.gelu_backward),
+    layer_norm=Fused(layers.norm_forward, layers.norm_backward, reads_bf16=True),
+    gelu=Fused(layers.gelu_forward, layers.gelu_backward, reads_bf16=True),
     segments=HostSegments,
 )

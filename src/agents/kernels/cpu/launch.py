@@ -42,11 +42,12 @@ def address_of(array: Floats) -> int:
 
 def zeros_like(tensors: Sequence[Tensor | None]) -> list[Any]:
     """Room for gradients that a kernel adds to."""
-    return [None if x is None else torch.zeros_like(x) for x in tensors]
+    return [None if x is None else torch.zeros_like(x, dtype=torch.float32) for x in tensors]
 
 
 def _convert(x: Tensor) -> Any:
-    if x.dtype is torch.float32:
-        strides = x.stride()
-        return x.data_ptr(), strides[-2] if len(strides) > 1 else x.numel()
-    return x.numpy()
+    if x.dtype is not torch.float32 and x.dtype is not torch.bfloat16:
+        return x.numpy()
+    strides = x.stride()
+    rows = x.data_ptr(), strides[-2] if len(strides) > 1 else x.numel()
+    return rows if x.dtype is torch.float32 else (*rows, 0)

@@ -17,9 +17,11 @@ Arrays = tuple[Floats, Ints, Floats, Floats]  # `Tokens` for Numba
 
 
 def norm_forward(inputs: Norm) -> tuple[Tensor]:
-    """Layer norm."""
+    """Layer norm, in the precision of the product that follows."""
     rows, width = inputs.x.shape
-    output = torch.empty(rows, width)
+    output = torch.empty(
+        rows, width, dtype=torch.bfloat16 if torch.is_autocast_enabled("cpu") else None
+    )
     launch(norm_rows, simd.lanes(width), rows, *inputs, output)
     return (output,)
 
@@ -50,9 +52,10 @@ def embed_backward(grad: Tensor, _saved: Inputs, layers: Embedding, tokens: Toke
 def gelu_forward(inputs: Activation) -> tuple[Tensor, ...]:
     """GELU, and its slope if a gradient will be wanted."""
     x = inputs.x.contiguous()
-    output, slope = torch.empty(x.shape), torch.empty(x.shape) if inputs.x.requires_grad else None
-    width = math.gcd(x.shape[1], 16)
-    launch(gelu_rows, simd.lanes(width), x.numel() // width, x, output, slope)
+    output, slope = torch.empty_like(x), torch.empty_like(x) if inputs.x.requires_grad else None
+    width = math.gcd(x.shape[1], 32)
+    tiles = [y if y is None else y.view(-1, width) for y in (x, output, slope)]
+    launch(gelu_rows, simd.lanes(width), x.numel() // width, *tiles)
     return (output,) if slope is None else (output, slope)
 
 
@@ -150,16 +153,16 @@ def _embed_backward(
 
 
 @unchecked_jit
-def gelu_rows(width: Lanes, tiles: int, inputs: Rows, output: Rows, slope: Rows | None) -> None:
+def gelu_rows(width: Lanes, rows: int, inputs: Rows, output: Rows, slope: Rows | None) -> None:
     """x Phi(x), where Phi is Abramowitz and Stegun's 26.2.17, to 7.5e-8."""
     like = simd.zeros(ONE, width)
-    for i in range(tiles):
-        x = load((inputs[0], len(width)), i, like)
+    for i in range(rows):
+        x = load(inputs, i, like)
         density = simd.exp(x * x * -0.5) * 0.3989422804014327
         t = 1 / (1 + 0.2316419 * simd.absolute(x))
         series = -0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))
         tail = density * t * (0.319381530 + t * series)
         below = tail + simd.where_positive(1 - 2 * tail, x)
-        store((output[0], len(width)), i, x * below)
+        store(output, i, x * below)
         if slope is not None:
-            store((slope[0], len(width)), i, below + x * density)
+            store(slope, i, below + x * density)

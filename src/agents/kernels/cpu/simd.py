@@ -18,10 +18,12 @@ from envs.jit import inline_jit
 
 Tile = Any
 Lanes = tuple[bool, ...]  # a size that is known when compiling, as the length of a tuple
-Rows = tuple[int, int]  # the address of a float32 matrix, and the elements from row to row
+# The address of a float32 matrix, and the elements from row to row. A third number marks bfloat16,
+# which `load` and `store` convert.
+Rows = tuple[int, ...]
 ONE: Lanes = (False,)
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_FLOAT, _INT, _SHORT = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 
 
 def lanes(count: int) -> Lanes:
@@ -64,10 +66,10 @@ def _shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, len(picks))(picks))
 
 
-def _address(builder: Any, rows: Any, row: Any, tile: _TileType) -> Any:
+def _address(builder: Any, rows: Any, row: Any, vector: Any) -> Any:
     offset = builder.mul(builder.extract_value(rows, 1), builder.sext(row, ir.IntType(64)))
-    start = builder.inttoptr(builder.extract_value(rows, 0), _FLOAT.as_pointer())
-    return builder.bitcast(builder.gep(start, [offset]), tile.vector.as_pointer())
+    start = builder.inttoptr(builder.extract_value(rows, 0), vector.element.as_pointer())
+    return builder.bitcast(builder.gep(start, [offset]), vector.as_pointer())
 
 
 @_primitive(lambda rows, columns: _TileType(len(rows), len(columns)))
@@ -77,15 +79,26 @@ def zeros(_builder: Any, tile: _TileType, *_: Any) -> Tile:
 
 
 @_primitive(lambda rows, row, like: like)  # noqa: ARG005
-def load(builder: Any, tile: _TileType, _: Any, rows: Any, row: Any, _like: Any) -> Tile:
+def load(builder: Any, tile: _TileType, arguments: Any, rows: Any, row: Any, _like: Any) -> Tile:
     """`load(rows, row, like)`: the start of a row, in the shape of the tile `like`."""
-    return builder.load(_address(builder, rows, row, tile), align=4)
+    if len(arguments[0]) == 2:
+        return builder.load(_address(builder, rows, row, tile.vector), align=4)
+    integers, shorts = (ir.VectorType(x, tile.vector.count) for x in (_INT, _SHORT))
+    bits = builder.zext(builder.load(_address(builder, rows, row, shorts), align=2), integers)
+    return builder.bitcast(builder.shl(bits, integers(16)), tile.vector)
 
 
 @_primitive(lambda rows, row, tile: types.none)  # noqa: ARG005
 def store(builder: Any, _: Any, arguments: Any, rows: Any, row: Any, tile: Any) -> None:
     """`store(rows, row, tile)`."""
-    builder.store(tile, _address(builder, rows, row, arguments[2]), align=4)
+    if len(arguments[0]) == 2:
+        builder.store(tile, _address(builder, rows, row, tile.type), align=4)
+        return
+    integers, shorts = (ir.VectorType(x, tile.type.count) for x in (_INT, _SHORT))
+    bits = builder.bitcast(tile, integers)
+    is_odd = builder.and_(builder.lshr(bits, integers(16)), integers(1))  # ties go to even
+    rounded = builder.lshr(builder.add(builder.add(bits, is_odd), integers(0x7FFF)), integers(16))
+    builder.store(builder.trunc(rounded, shorts), _address(builder, rows, row, shorts), align=2)
 
 
 def _sum(builder: Any, vector: Any, groups: list[list[int]]) -> Any:
