@@ -1,6 +1,6 @@
 """Self-play against past versions of a policy, which keeps it from forgetting how to beat them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import replace
 
@@ -19,9 +19,10 @@ LEARNER = -1
 _STREAM = np.uint64(2**61)  # apart from those of the actions
 
 
-def challenger(pool: Sequence[int], seed: int) -> int:
-    """The past policy to meet until another joins the pool, each named by its update."""
-    return pool[key_for(seed, "league", pool[-1]) % len(pool)]
+def pool_of(kept: Iterable[int], config: SelfPlayConfig, seed: int) -> tuple[list[int], int]:
+    """The past policies that stay, and the one to meet until another joins, each by its update."""
+    pool = sorted(kept)[-config.pool :]
+    return pool, pool[key_for(seed, "league", pool[-1]) % len(pool)]
 
 
 class League:
@@ -43,9 +44,8 @@ class League:
         """Call this before each rollout."""
         if update % self.config.interval == 0:
             self._past[update] = self._copy()
-        pool = sorted(self._past)[-self.config.pool :]
+        pool, self._challenger = pool_of(self._past, self.config, self._seed)
         self._past = {k: x for k, x in self._past.items() if k in pool or k in self.seated}
-        self._challenger = challenger(pool, self._seed)
 
     def answer(self, envs: slice, obs: Batch, keys: Keys, actions: Actions) -> Actions:
         """The learner's actions, with those of past policies in their seats."""

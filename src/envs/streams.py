@@ -43,3 +43,8 @@ def keys_for(seed: int, stream: str, count: int, first: int = 0) -> Keys:
     indices = np.arange(first, first + count, dtype=np.uint64)
     keys: Keys = fold(np.uint64(key_for(seed, stream)), indices)
     return keys
+
+
+def drawn_keys(rng: np.random.Generator | None, count: int) -> Keys | None:
+    """Keys from a user's generator, if there is one."""
+    return rng.integers(1 << 64, size=count, dtype=np.uint64) if rng else None

@@ -14,7 +14,7 @@ from envs.hosting.entity_gym import EntityGymAdapter
 from envs.hosting.own import OwnAdapter
 from envs.hosting.scenes import SceneAdapter
 from envs.single import Observation
-from envs.streams import Keys
+from envs.streams import Keys, drawn_keys
 from envs.validation import check_features, check_options
 
 
@@ -45,7 +45,7 @@ class Agent:
         if (mask if isinstance(observation, Batch) else keys) is not None:
             raise EnvError("a Batch holds its own masks, and only a Batch takes keys")
         if isinstance(observation, Batch):
-            return self.policy.act(observation, _keys(rng, observation.size) if rng else keys)
+            return self.policy.act(observation, drawn_keys(rng, observation.size) if rng else keys)
         return self.act_many([observation], masks=[mask], rng=rng)[0]
 
     def act_many(
@@ -71,7 +71,7 @@ class Agent:
         batch, where = own.batch(shown), "observation {}".format
         check_features(self.spaces, batch, where)
         check_options(batch, where)
-        actions = self.policy.decide(batch, _keys(rng, batch.size) if rng else None)
+        actions = self.policy.decide(batch, drawn_keys(rng, batch.size))
         return list(map(own.action, shown, own.moves(actions, shown)))
 
     def _interpreter(self, kind: type) -> Interpreter:
@@ -90,7 +90,3 @@ class Agent:
 def for_users(policy: LearnedPolicy) -> LearnedPolicy:
     """A learner's policy as `load_policy` would give it."""
     return Agent(policy) if isinstance(policy, StoredPolicy) else policy
-
-
-def _keys(rng: np.random.Generator, count: int) -> Keys:
-    return rng.integers(1 << 64, size=count, dtype=np.uint64)

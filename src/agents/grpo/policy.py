@@ -21,7 +21,7 @@ from agents.nets.config import NetConfig
 from agents.stored import SETTINGS_FILE, WEIGHTS_FILE
 from envs.errors import require
 from envs.settings import build
-from envs.streams import Keys
+from envs.streams import Keys, drawn_keys
 from envs.text import Prompt
 
 _VALUE = "value."
@@ -52,7 +52,7 @@ class LanguagePolicy:
         self, prompts: Sequence[Prompt | str], *, rng: np.random.Generator | None = None
     ) -> list[str]:
         """`act` for each of some prompts, together."""
-        keys = rng.integers(1 << 64, size=len(prompts), dtype=np.uint64) if rng else None
+        keys = drawn_keys(rng, len(prompts))
         replies = self.write([Prompt(x) if isinstance(x, str) else x for x in prompts], keys)
         return [self.model.decode(reply.tokens) for reply in replies]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from agents.config import SelfPlayConfig
 from agents.grpo.games import Rival
-from agents.league import challenger
+from agents.league import pool_of
 from agents.learner import State
 from agents.memory import total_memory
 from envs.errors import require
@@ -41,10 +41,11 @@ class Selves:
             return
         if update % self._config.interval == 0:
             self._kept[f"{_PAST}{update}"] = self._weights.to("cpu", copy=True)
-        updates = sorted(int(name.removeprefix(_PAST)) for name in self._kept if name != _FIRST)
-        for old in updates[: -self._config.pool]:
+        past = {int(name.removeprefix(_PAST)) for name in self._kept if name != _FIRST}
+        pool, challenger = pool_of(past, self._config, self._seed)
+        for old in past - set(pool):
             del self._kept[f"{_PAST}{old}"]
-        self._challenger = f"{_PAST}{challenger(updates[-self._config.pool :], self._seed)}"
+        self._challenger = f"{_PAST}{challenger}"
 
     def rival(self, keys: Keys) -> Rival:
         """Which games meet a past self, given the key of each."""
