@@ -47,8 +47,11 @@ def enn_trainer(work: Work, threads: int, *overrides: str) -> Result:
     return result
 
 
-def same_work(work: Work, seeds: list[int]) -> list[tuple[Result, Result]]:
-    """Our run and the peer's for each seed. Its threads, processes and micro_bs are tuned first."""
+def same_work(work: Work, seeds: list[int], *variants: str) -> list[tuple[Result, ...]]:
+    """For each seed, our run, the peer's, then ours with each further override.
+
+    The peer's threads, processes and micro_bs are tuned first.
+    """
 
     @cache
     def theirs(setting: tuple[Any, ...], seed: int, frames: int) -> Result:
@@ -60,9 +63,20 @@ def same_work(work: Work, seeds: list[int]) -> list[tuple[Result, Result]]:
     best = fastest(work.trial_frames, (2, "rollout.processes=1"), (2, "rollout.processes=2"))
     best = fastest(work.trial_frames, best, (*best, "optim.micro_bs=256"))
     best = fastest(work.frames, best, (1, *best[1:]))  # threads gain more once frames have grown
-    ours(*work.overrides(), f"total_timesteps={work.trial_frames}")  # fills Numba's cache
-    arguments = *work.overrides(), f"total_timesteps={work.frames}"
-    return [(ours(*arguments, f"seed={seed}"), theirs(best, seed, work.frames)) for seed in seeds]
+
+    def own(seed: int, frames: int, *overrides: str) -> Result:
+        return ours(*work.overrides(), *overrides, f"total_timesteps={frames}", f"seed={seed}")
+
+    for overrides in ((), *[(x,) for x in variants]):
+        own(0, work.trial_frames, *overrides)  # fills Numba's cache
+    return [
+        (
+            own(x, work.frames),
+            theirs(best, x, work.frames),
+            *[own(x, work.frames, y) for y in variants],
+        )
+        for x in seeds
+    ]
 
 
 def multi_snake(seeds: list[int]) -> Iterator[Row]:
@@ -131,12 +145,11 @@ def self_play(seeds: list[int]) -> Iterator[Row]:
 def task_rates(seeds: list[int]) -> Iterator[Row]:
     """The same work as enn-trainer on its other tasks. These runs are short, so skip an update."""
     for name, work in TASKS.items():
-        pairs = same_work(work, seeds)
-        yield rate_row(f"{name}, same work", pairs, lambda run: run.rate_after(1))
-        if "CherryPick" in name and torch.cpu.get_capabilities().get("avx512_bf16"):
-            arguments = *work.overrides(), f"total_timesteps={work.frames}", "precision=bf16"
-            runs = [ours(*arguments, f"seed={seed}") for seed in seeds]
-            pairs = [(run, peer) for run, (_, peer) in zip(runs, pairs, strict=True)]
+        halves = "CherryPick" in name and torch.cpu.get_capabilities().get("avx512_bf16")
+        runs = same_work(work, seeds, *["precision=bf16"] * bool(halves))
+        yield rate_row(f"{name}, same work", [x[:2] for x in runs], lambda run: run.rate_after(1))
+        if halves:
+            pairs = [(own, peer) for _, peer, own in runs]
             yield rate_row(f"{name}, ours in bfloat16", pairs, lambda run: run.rate_after(1))
 
 

@@ -2,7 +2,10 @@
 
 import json
 import os
+import statistics
 from collections.abc import Iterator
+from functools import partial
+from timeit import timeit
 from typing import Any
 
 from benchmarks.runs import PEER_PYTHON, PEERS, ROOT, Result, Row, measure, ours, rate_row, spread
@@ -47,6 +50,11 @@ _UNTUNED = (
     "MountainCarContinuous-v0",
     "BipedalWalker-v3",
 )
+_VALIDATED = {
+    "Snake": "env=snake",
+    "entity-gym's MultiSnake": "env=entity_gym env.id=entity_gym.examples:MultiSnake",
+    "CartPole-v1": "env=gymnasium env.id=CartPole-v1",
+}
 _EPISODES = 20
 
 
@@ -132,24 +140,39 @@ def snake_rays(seeds: list[int]) -> Iterator[Row]:
 
 
 def workers(seeds: list[int]) -> Iterator[Row]:
-    """Two workers against none on an env that takes 1 ms a step, and the cost of validation."""
+    """Two workers against none on an env that takes 1 ms a step."""
     os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "src")])
-
-    def pairs(key: str, values: tuple[Any, Any], *job: str) -> list[Any]:
-        common = *job, "eval=none", "device=cpu"
-        return [[ours(*common, f"seed={seed}", f"{key}={x}") for x in values] for seed in seeds]
-
-    slow = "env=custom", "env.id=benchmarks.slow_env:SlowPole", "total_timesteps=10240"
-    rows = {
-        "1 ms a step, two workers and none": pairs("rollout.processes", (2, 1), *slow),
-        "Snake, validation on and off": pairs("env.validate", (True, False), "total_timesteps=4e5"),
-        "MultiSnake in Python, validation on and off": pairs(
-            *("env.validate", (True, False), "env=entity_gym", "total_timesteps=8e4"),
-            "env.id=entity_gym.examples:MultiSnake",
-        ),
-    }
-    for name, runs in rows.items():
-        yield rate_row(name, runs, lambda run: run.rate_after(1))
+    job = "env=custom", "env.id=benchmarks.slow_env:SlowPole", "total_timesteps=10240", "eval=none"
+    pairs = [
+        [ours(*job, "device=cpu", f"seed={seed}", f"rollout.processes={x}") for x in (2, 1)]
+        for seed in seeds
+    ]
+    yield rate_row("1 ms a step, two workers and none", pairs, lambda run: run.rate_after(1))
 
 
-BENCHMARKS = (gym_rates, gym_scores, untuned, snake_rays, workers)
+def validation(seeds: list[int]) -> Iterator[Row]:
+    """Frames/s with `env.validate` as a share of those without."""
+    for name, job in _VALIDATED.items():
+        shares = [_share_kept(*job.split(), f"seed={seed}") for seed in seeds]
+        yield f"{name}, validation on against off", "", "", spread(shares, ".3f")
+
+
+def _share_kept(*job: str) -> float:
+    """Two learners take the same updates in turn, so that a machine's drift reaches both alike."""
+    import torch
+
+    from envs.factory import EnvFactory
+    from experiments import load_config
+    from experiments.hardware import computing
+    from experiments.learners import make_learner
+
+    configs = [load_config([*job, f"env.validate={x}"]) for x in (True, False)]
+    with computing(configs[0], torch.device("cpu"), 1) as compute:
+        learners = [
+            make_learner(x, EnvFactory(x.env).open(x.rollout.num_envs), compute) for x in configs
+        ]
+        turns = [[timeit(partial(x.step, 1.0), number=1) for x in learners] for _ in range(25)]
+    return statistics.median(off / on for on, off in turns[1:])
+
+
+BENCHMARKS = (gym_rates, gym_scores, untuned, snake_rays, workers, validation)

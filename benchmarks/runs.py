@@ -126,7 +126,7 @@ def show(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=200, markup=False).print(table)
 
 
-def rate_row(name: str, pairs: list[tuple[Result, Result]], rate: Callable[[Result], float]) -> Row:
+def rate_row(name: str, pairs: Sequence[Sequence[Result]], rate: Callable[[Result], float]) -> Row:
     """Frames per second on the same work."""
     sides = [spread(map(rate, side), ",.0f") for side in zip(*pairs, strict=True)]
     return f"{name}, frames/s", *sides, spread([rate(a) / rate(b) for a, b in pairs], ".2f")
