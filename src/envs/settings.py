@@ -73,7 +73,7 @@ def check_keys(known: Mapping[str, inspect.Parameter], given: Collection[str], p
                 if close
                 else f"Known: {', '.join(known) or 'none'}."
             )
-            raise ConfigError(f"unknown key {prefix + str(key)!r}. {hint}")
+            raise ConfigError(f"unknown key {prefix + str(key)!r:.100}. {hint}")
     for name, parameter in known.items():
         if parameter.default is parameter.empty and name not in given:
             raise ConfigError(f"{prefix}{name} must be set")

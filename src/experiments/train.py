@@ -20,6 +20,7 @@ are under --hydra-help. The options of each group, as in group=option:
 import argparse
 import faulthandler
 import os
+import re
 import sys
 import textwrap
 from contextlib import chdir, suppress
@@ -83,10 +84,22 @@ def _show_help() -> None:
         print(textwrap.fill(f"    {group}: {', '.join(names)}", 100, subsequent_indent=" " * 8))
 
 
+def _show_config(overrides: list[str], folder: str | None) -> None:
+    """Hydra's own `--cfg job` would leave out the recipe."""
+    search = [f"hydra.searchpath=['{Path(folder).absolute()}']"] if folder else []
+    print(as_yaml(asdict(load_config([*overrides, *search]))), end="")
+
+
 def main() -> None:
     """Run the command line."""
-    arguments = sys.argv[1:]
-    flags = [argument for argument in arguments if "=" not in argument]
+    overrides = [x for x in sys.argv[1:] if re.match(r"~|[^-].*=", x, re.DOTALL)]
+    flags = [x for x in sys.argv[1:] if x not in overrides]
+    parser = argparse.ArgumentParser(
+        "python -m experiments.train", add_help=False, allow_abbrev=False
+    )
+    parser.add_argument("--cfg", "-c")
+    parser.add_argument("--config-dir", "-cd")
+    known, others = parser.parse_known_args(flags)
     if {"-h", "--help"} & set(flags):
         _show_help()
     elif "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
@@ -94,11 +107,10 @@ def main() -> None:
         from experiments.run import follow_leader
 
         follow_leader(Ranks())  # which needs no arguments, and none of the leader's files
-    elif flags in (["--cfg", "job"], ["-c", "job"]):
-        config = load_config([argument for argument in arguments if "=" in argument])
-        print(as_yaml(asdict(config)), end="")
+    elif known.cfg == "job" and not others:
+        _show_config(overrides, known.config_dir)
     else:
-        sys.argv[1:] = for_hydra(arguments)
+        sys.argv[1:] = [*for_hydra(overrides), *flags]  # Hydra wants overrides side by side
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come back here, to be put plainly
         # Since Python 3.14 argparse refuses the lazy help text of one of Hydra 1.3's flags.
         argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]

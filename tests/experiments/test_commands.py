@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from experiments import fit
+from experiments import fit, load_config
 from support.runs import TINY, command, logged, run_command, tiny_config
 
 
@@ -114,3 +114,15 @@ def test_a_policy_plays_to_a_gif_meets_a_checkpoint_and_is_exported(tmp_path):
 def test_the_other_commands_name_a_mistake(tmp_path, module, arguments, message):
     result = run_command(*arguments.split(), module=module, cwd=tmp_path)
     assert (result.returncode, message in result.stderr) == (2, True)
+
+
+def test_flags_may_stand_among_overrides_and_a_folder_of_ones_own_keeps_the_recipe(tmp_path):
+    (tmp_path / "my conf/optim").mkdir(parents=True)
+    (tmp_path / "my conf/optim/slow.yaml").write_text("lr: 0.000125\n")
+    own = "env=xor", "--config-dir", "my conf", "optim=slow"
+    shown = yaml.safe_load(run_command(*own, "--cfg", "job", cwd=tmp_path).stdout)
+    assert shown["optim"]["lr"] == 0.000125
+    assert shown["total_timesteps"] == load_config(["env=xor"]).total_timesteps != 1_000_000
+    result = run_command(*own, "-m", "seed=1,2", "max_train_time=1e-9", "eval=none", cwd=tmp_path)
+    rates = [yaml.safe_load(x.read_text())["optim"]["lr"] for x in tmp_path.glob("**/config.yaml")]
+    assert (result.returncode, rates) == (0, [0.000125] * 2)

@@ -316,3 +316,24 @@ def test_each_cloud_task_trains_with_either_network(tmp_path, env, net):
         load_config([f"env={env}", f"net={net}", *sizes, *scoring]), folder=tmp_path
     ).summary
     assert 0 < summary["eval/score"] < 1 and (tmp_path / "final.gif").exists()
+
+
+@pytest.mark.parametrize("render", [False, True])
+def test_an_evaluation_can_be_watched(tmp_path, monkeypatch, capsys, render):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    fit(tiny_config(f"eval.render={render}", "eval.steps=2", "quiet=true"), folder=tmp_path)
+    assert ("▀" in capsys.readouterr().out) == render
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("on", [False, True])
+def test_the_settings_of_cuda_reach_torch(tmp_path, monkeypatch, on):
+    emptied, modes = [], set()
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(True))
+    config = tiny_config("device=cuda", f"cuda_empty_cache={on}", f"torch_deterministic={on}")
+
+    def note(_metrics):
+        modes.add(torch.are_deterministic_algorithms_enabled())
+
+    fit(config, folder=tmp_path, on_update=note)
+    assert (bool(emptied), modes) == (on, {on})

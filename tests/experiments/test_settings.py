@@ -31,7 +31,7 @@ LEARNING = {
         "optim.lr_warmup_steps=100 optim.bs=16 optim.update_epochs=1 optim.max_grad_norm=0.001 "
         "ppo.gamma=0.5 ppo.gae=false ppo.gae_lambda=0.5 ppo.scale_returns=true ppo.norm_adv=false "
         "ppo.clip_coef=1e-4 ppo.vf_coef=2 ppo.ent_coef=0 ppo.anneal_entropy=false "
-        "ppo.target_kl=1e-12 rollout.num_envs=4 rollout.steps=4"
+        "ppo.target_kl=1e-12 rollout.num_envs=4 rollout.steps=4 fused_kernels=true"
     ),
     f"{RAYS} optim.kind=muon ppo.clip_coef=0.001": (
         "optim.muon_lr=0.1 ppo.clip_vloss=false net.hidden=[64,8] net.activation=relu"
@@ -58,6 +58,9 @@ LEARNING = {
         "net.translation.rotation_angle_feature=direction net.translation.add_dist_feature=true "
         "net.translation.rotation_vec_features=[step,direction]"
     ),
+    f"{MINES} net.translation={{reference_entity:Vehicle,{PLACE}}} "
+    "net.translation.rotation_angle_feature=direction "
+    f"net.relpos_encoding={{extent:[2,2],{PLACE},scale:30}}": "net.upstream_quirks=true",
     f"{FRAMES} env=multi_snake env.kwargs={{num_snakes:2,num_players:2,max_steps:3}} net.d_model=8 "
     "self_play={interval:1,past_share:0.9} total_timesteps=640 optim.lr=0.03": (
         "self_play.past_share=0.1 self_play.pool=1 self_play.interval=5"
@@ -111,7 +114,10 @@ ASIDE = {
 # The other keys have tests of their own, in these files.
 ELSEWHERE = {
     "test_config.py": "cuda",
-    "test_run.py": "resume init_from quiet profile_memory checkpoint.keep eval.run_on_first_step",
+    "test_run.py": (
+        "resume init_from quiet profile_memory checkpoint.keep eval.run_on_first_step eval.render "
+        "cuda_graphs cuda_empty_cache torch_deterministic"
+    ),
     "test_commands.py": "data_dir device",
     "test_tracking.py": "track wandb_project_name wandb_entity wandb_group wandb_tags",
     "test_language.py": (
@@ -134,15 +140,6 @@ ELSEWHERE = {
     "../agents/test_ppo.py": ("optim.micro_bs rollout.groups "),
     "test_own_code.py": "env.kind net._target_ net.kwargs learner._target_ learner.kwargs",
 }
-
-UNCOVERED = [
-    "cuda_empty_cache",
-    "cuda_graphs",
-    "eval.render",
-    "fused_kernels",
-    "net.upstream_quirks",
-    "torch_deterministic",
-]
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +194,4 @@ def test_no_key_is_left_out():
         text = (Path(__file__).parent / file).read_text()
         assert [key for key in own.split() if key.rpartition(".")[2] not in text] == []
         covered |= set(own.split())
-    assert (
-        sorted(x for x in keys if not any(f"{y}.".startswith(f"{x}.") for y in covered))
-        == UNCOVERED
-    )
+    assert sorted(x for x in keys if not any(f"{y}.".startswith(f"{x}.") for y in covered)) == []

@@ -55,6 +55,8 @@ def for_hydra(arguments: Iterable[str]) -> list[str]:
             rewritten.append(argument)
         elif key in _GROUPS and not value.startswith("{"):
             value = "none" if value == "null" else value
+            is_name = not re.fullmatch(r"[-+.\d][-+.,\de]*|true|false|inf|nan|", value.lower())
+            require(is_name, f"{key}={value} must name an option of {key}: --help lists them")
             earlier = options.setdefault(key, value)
             require(key != "env" or earlier == value, f"env={earlier} contradicts env={value}")
             options[key] = value
