@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import chess_scores, cloud, costs, many_runs, off_policy, own_envs
+from benchmarks import chess_scores, cloud, costs, many_runs, off_policy, own_envs, sizes
 from benchmarks.runs import (
     ENN_PYTHON,
     PEER_PYTHON,
@@ -198,6 +198,7 @@ BENCHMARKS = {
         python_snake,
         *own_envs.BENCHMARKS,
         *costs.BENCHMARKS,
+        *sizes.BENCHMARKS,
         *many_runs.BENCHMARKS,
         *off_policy.BENCHMARKS,
         *cloud.BENCHMARKS,

@@ -21,6 +21,7 @@ from benchmarks.runs import (
     Result,
     Row,
     evaluated,
+    learners_for,
     ours,
     rate_row,
     spread,
@@ -37,6 +38,7 @@ _SCORED = (
     *[("dqn", env) for env in ("CartPole-v1", "Acrobot-v1", "LunarLander-v3", "snake")],
     *[("muzero", env) for env in ("CartPole-v1", "Acrobot-v1", "LunarLander-v3")],
 )
+_ERRORS = np.random.default_rng(0).random(256, np.float32)
 
 
 def dqn_rates(seeds: list[int]) -> Iterator[Row]:
@@ -105,34 +107,22 @@ def _rate_from(step: int, run: Result) -> float:
 
 def replay_costs(_seeds: list[int]) -> Iterator[Row]:
     """Drawing, gathering and reprioritising 256 frames of Snake's rays, beside the whole update."""
-    import torch
-
-    from agents.compute import Compute
-    from envs.factory import EnvFactory
-    from experiments import load_config
-    from experiments.learners import make_learner
-
-    torch.set_num_threads(1)
     for size in (100_000, 1_000_000):
         settings = "env=snake", "net=mlp", "net.hidden=[256,256]", "optim.bs=256", "algo=dqn"
         replay = f"replay={{capacity:{size},min_fill:{size},prioritised:true}}"
-        config = load_config(
-            [*settings, replay, "rollout={num_envs:2500,steps:8}", "total_timesteps=1e7"]
-        )
-        learner: Any = make_learner(config, EnvFactory(config.env).open(2500), Compute())
-        while learner.steps < size:
-            learner.step(1.0)
-        keys, errors = count(), np.random.default_rng(0).random(256, np.float32)
-
-        def batch(own: Any = learner.replay, keys: Any = keys, errors: Any = errors) -> None:
-            slots, _ = own.draw(np.uint64(next(keys)), 256, 0.4)
-            own.frames(slots), own.frames(own.window(slots, 3, 0.99).ahead)
-            own.prioritise(slots, errors)
-
-        times = [
-            f"{1e6 * _seconds(x, 200):,.0f}" for x in (batch, partial(learner.update, 0.1, 0.4))
-        ]
+        job = *settings, replay, "rollout={num_envs:2500,steps:8}", "total_timesteps=1e7"
+        with learners_for(job) as (learner,):
+            while learner.steps < size:
+                learner.step(1.0)
+            parts = partial(_batch, learner.replay, count()), partial(learner.update, 0.1, 0.4)
+            times = [f"{1e6 * _seconds(x, 200):,.0f}" for x in parts]
         yield f"A batch from {size:,} frames and its update, microseconds", *times, ""
+
+
+def _batch(replay: Any, keys: Iterator[int]) -> None:
+    slots, _ = replay.draw(np.uint64(next(keys)), 256, 0.4)
+    replay.frames(slots), replay.frames(replay.window(slots, 3, 0.99).ahead)
+    replay.prioritise(slots, _ERRORS)
 
 
 def search_rates(_seeds: list[int]) -> Iterator[Row]:

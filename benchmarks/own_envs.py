@@ -8,7 +8,18 @@ from functools import partial
 from timeit import timeit
 from typing import Any
 
-from benchmarks.runs import PEER_PYTHON, PEERS, ROOT, Result, Row, measure, ours, rate_row, spread
+from benchmarks.runs import (
+    PEER_PYTHON,
+    PEERS,
+    ROOT,
+    Result,
+    Row,
+    learners_for,
+    measure,
+    ours,
+    rate_row,
+    spread,
+)
 
 # Name: envs, steps, batch size, epochs and frames.
 _SAME_WORK = {
@@ -159,18 +170,7 @@ def validation(seeds: list[int]) -> Iterator[Row]:
 
 def _share_kept(*job: str) -> float:
     """Two learners take the same updates in turn, so that a machine's drift reaches both alike."""
-    import torch
-
-    from envs.factory import EnvFactory
-    from experiments import load_config
-    from experiments.hardware import computing
-    from experiments.learners import make_learner
-
-    configs = [load_config([*job, f"env.validate={x}"]) for x in (True, False)]
-    with computing(configs[0], torch.device("cpu"), 1) as compute:
-        learners = [
-            make_learner(x, EnvFactory(x.env).open(x.rollout.num_envs), compute) for x in configs
-        ]
+    with learners_for(*[[*job, f"env.validate={x}"] for x in (True, False)]) as learners:
         turns = [[timeit(partial(x.step, 1.0), number=1) for x in learners] for _ in range(25)]
     return statistics.median(off / on for on, off in turns[1:])
 

@@ -7,8 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,6 +79,23 @@ def ours(*overrides: str) -> Result:
     result = measure(train_command(*overrides))
     print(f"  Ennead {overrides[0]} {overrides[-1]}: {result.rate:,.0f} frames/s", flush=True)
     return result
+
+
+@contextmanager
+def learners_for(*jobs: Sequence[str]) -> Iterator[list[Any]]:
+    """A learner for each list of overrides, in this process and on one core."""
+    import torch
+
+    from envs.factory import EnvFactory
+    from experiments import load_config
+    from experiments.hardware import computing
+    from experiments.learners import make_learner
+
+    configs = [load_config(job) for job in jobs]
+    with computing(configs[0], torch.device("cpu"), 1) as compute:
+        yield [
+            make_learner(x, EnvFactory(x.env).open(x.rollout.num_envs), compute) for x in configs
+        ]
 
 
 def trained(folder: str, *overrides: str) -> dict[str, float]:
