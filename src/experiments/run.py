@@ -169,6 +169,8 @@ class _Training:
                 "git_commit": provenance.git_commit(),
             }
             write_json(path / SUMMARY_FILE, summary)
+            if figures.get("best/step") == figures["step"]:  # which would only repeat eval/
+                figures = {k: x for k, x in figures.items() if not k.startswith("best/")}
             self.display.facts("Done", worded(figures) | {"folder": str(path)})
             trackers.tell(lambda tracker: tracker.conclude(summary, find_checkpoint(path)))
         return Run(path, summary, for_users(self.learner.policy))

@@ -15,6 +15,8 @@ def test_a_run_from_the_command_line_and_its_evaluation(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     assert "cpu, 2 thread(s)" in result.stdout and "\x1b" not in result.stdout
     (folder,) = (tmp_path / "my données/outputs").iterdir()
+    best = json.loads((folder / "summary.json").read_text())["best/step"]
+    assert ("best/return" in result.stdout) == (best < 320)
     assert logged(folder)[-1]["step"] == 320
 
     assert run_command(f"config={folder}", "eval=none", cwd=tmp_path).returncode == 0
