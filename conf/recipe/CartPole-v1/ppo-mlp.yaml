@@ -1,5 +1,5 @@
 # @package _global_
 defaults: [/recipe/generic/ppo-mlp@_global_, _self_]
-total_timesteps: 50_000
-optim: {bs: 256}
+total_timesteps: 100_000
+optim: {lr: 0.0015, bs: 256}
 rollout: {steps: 64}
