@@ -98,8 +98,6 @@ class EntityGymAdapter(SceneAdapter):
     def _scene(self, obs: Any, is_last: bool) -> Scene:
         check_names(obs.actions, self.spaces.actions, "action")
         scene = Scene(self.spaces, obs.features, obs.ids, obs.global_features, {})
-        if self.validate and not is_last:
-            scene.index()
         for name, visible in obs.visible.items():
             positions = scene.of_type(name).positions
             if len(visible) != len(positions):
@@ -111,6 +109,8 @@ class EntityGymAdapter(SceneAdapter):
             Question() if is_last else _question(scene, name, space, obs.actions.get(name))
             for name, space in self.spaces.actions.items()
         ]
+        if self.validate and not is_last:
+            scene.check_ids()
         return scene
 
 

@@ -62,14 +62,14 @@ class OwnAdapter(SceneAdapter):
         check_names(obs.asks, self.spaces.actions, "action")
         check_names(obs.images, self.spaces.images, "image")
         scene = Scene(self.spaces, rows, ids, obs.global_features, obs.images)
-        if self.validate:
-            scene.index()
         if len(obs.hidden):
             scene.hidden = scene.party(obs.hidden, "the hidden entities").positions
         for name, space in self.spaces.actions.items():
             is_moot = obs.terminated or (obs.truncated and name not in obs.asks)
             ask = obs.asks.get(name, Ask())
             scene.questions.append(Question() if is_moot else _question(scene, name, space, ask))
+        if self.validate:
+            scene.check_ids()
         return scene
 
 

@@ -81,6 +81,18 @@ class Scene:
             raise EnvError(f"{role} include {_repeated(ids)!r} twice")
         return Party(ids, [index[x] for x in ids])
 
+    def check_ids(self) -> None:
+        """Refuse what `index` would, which costs several times more."""
+        if self._index is not None:
+            return
+        total, rows = 0, dict(zip(self.spaces.entities, self.rows, strict=True))
+        for name, ids in self.ids.items():
+            total += len(ids)
+            if name not in rows or len(ids) != len(rows[name]):
+                self.index()
+        if len(set().union(*self.ids.values())) < total:
+            self.index()
+
     def index(self) -> dict[Id, int]:
         """The position of each id. Refuses one that two entities share."""
         if self._index is None:
