@@ -50,7 +50,8 @@ class Fused:
         return outputs
 
     def _dense_rows(self, x: Tensor) -> Tensor:
-        x = x if x.dtype is torch.float32 or self.reads_bf16 else x.float()
+        is_read = x.dtype is torch.float32 or (x.dtype is torch.bfloat16 and self.reads_bf16)
+        x = x if is_read else x.float()
         return x if x.is_contiguous() or x.stride(-1) == 1 else x.contiguous()
 
 

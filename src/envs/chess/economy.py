@@ -30,10 +30,6 @@ class Economy:
             self.initial_wallet >= self.entry_fee,
             f"initial_wallet={self.initial_wallet:g} cannot pay entry_fee={self.entry_fee:g}",
         )
-        require(
-            self.coaching or self.coaching_fee == Economy.coaching_fee,
-            "coaching_fee has no effect here, as coaching is false",
-        )
 
     def sells_hint(self, wallet: float) -> bool:
         """Whether a player with this much money can buy one."""

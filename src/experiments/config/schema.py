@@ -236,6 +236,8 @@ class TrainConfig:
             keys |= dict.fromkeys(own, "track is false")
         if not self.profile:
             keys["profile_memory"] = "profile is false"
+        if self.env.id == "chess" and self.env.kwargs.get("coaching") is False:
+            keys["env.kwargs.coaching_fee"] = "coaching is false"
         if self.clone:
             playing = ("ppo", "rollout", "self_play", "vf_net", "capture_samples", "env.validate")
             keys |= dict.fromkeys(playing, "cloning plays no env while it learns")
