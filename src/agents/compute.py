@@ -39,13 +39,13 @@ class Compute:
 
     @cached_property
     def kernels(self) -> Kernels:
-        """The kernels to use. The fused ones work in float32, which bf16 spares its widest rows."""
+        """The kernels to use. With bf16, torch does the products, and on a GPU also GELU."""
         kernels = kernels_for(self.device.type, fused=self.fused)
         if not self.bf16:
             return kernels
         attend, embed, norm = kernels.attend, kernels.embed, kernels.layer_norm
-        wide = kernels if self.on_numba else plain.PLAIN
-        return Kernels(attend, embed, wide.linear, norm, wide.gelu, kernels.segments)
+        gelu = kernels.gelu if self.on_numba else plain.PLAIN.gelu
+        return Kernels(attend, embed, plain.linear, norm, gelu, kernels.segments)
 
     @cached_property
     def on_numba(self) -> bool:

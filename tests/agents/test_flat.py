@@ -134,12 +134,18 @@ def test_images_are_read(kind, device):
     assert [learner.step(1.0)["episode/return"] for _ in range(10)][-1] > 0.9
 
 
-@pytest.mark.parametrize("side", [5, 8, 9, 20, 63, 64, 84, 210])
+@pytest.mark.parametrize("side", [2, 5, 8, 9, 20, 63, 64, 84, 210])
 def test_convolutions_fit_any_size(side):
     spaces = envs.Spaces(images={"eye": (side, side - 1, 3)}, actions=Spot.spaces.actions)
     (reader,) = ActorCritic(spaces, net_config(kind="cnn")).encoder.readers
     assert reader(torch.zeros(1, side, side - 1, 3)).shape == (1, reader.width)
     assert reader.width <= 81 * fitting_convolutions(side)[-1][0]
+
+
+def test_a_convolution_far_wider_than_its_image_is_refused():
+    spaces = envs.Spaces(images={"eye": (8, 6, 3)}, actions=Spot.spaces.actions)
+    with pytest.raises(ConfigError, match="size 11 reaches past an image of 4 by 3"):
+        ActorCritic(spaces, net_config(kind="cnn", convolutions=[[4, 3, 2], [4, 11, 1]]))
 
 
 def test_the_quick_player_plays_as_the_whole_network_does():

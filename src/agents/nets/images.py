@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from agents.nets.config import NetConfig
 from agents.nets.normaliser import Normaliser
+from envs.errors import require
 
 _LARGE = [[32, 8, 4], [64, 4, 2], [64, 3, 2]]  # for sides from 64 on, after Mnih et al. 2015
 _LAST_SIDE = 8
@@ -28,6 +29,10 @@ class ImageReader(nn.Module):
             else fitting_convolutions(max(height, width))
         )
         for outputs, size, stride in plan if config.kind == "cnn" else ():
+            require(
+                size // 2 <= max(height, width),
+                f"net.convolutions: size {size} reaches past an image of {height} by {width}",
+            )
             layer = nn.Conv2d(channels, outputs, size, stride, padding=size // 2)
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
             self.layers.extend([layer, nn.ReLU(inplace=True)])
