@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from envs.batch import (
     Actions,
@@ -119,7 +120,8 @@ def write_part(folder: Path, step: int, spaces: Spaces, samples: Samples) -> Non
         index = {"format": FORMAT, "spaces": spaces.to_dict()}
         write_atomically(folder / INDEX_FILE, json.dumps(index, indent=2).encode())
     arrays = {name: np.ascontiguousarray(x) for name, x in _named(samples, "")}
-    write_atomically(folder / f"step-{step:012d}.safetensors", save(arrays))
+    data = save(arrays, {"crc32": _checksum(arrays)})
+    write_atomically(folder / f"step-{step:012d}.safetensors", data)
 
 
 def rewind(folder: Path, step: int) -> int:
@@ -154,7 +156,7 @@ class Capture:
         return join(list(self))  # type: ignore[no-any-return]
 
     def _samples(self, path: Path) -> Samples:
-        arrays, spaces = load_file(path), self.spaces
+        arrays, spaces = _read_arrays(path), self.spaces
 
         def places(prefix: str) -> Places:
             return Places(arrays[f"{prefix}.counts"], arrays[f"{prefix}.positions"])
@@ -213,6 +215,21 @@ def _read_index(path: Path) -> Spaces:
     if index["format"] != FORMAT:
         raise ValueError(f"its format is {index['format']}, and this release reads {FORMAT}")
     return Spaces.from_dict(index["spaces"])
+
+
+def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    with safe_open(path, "numpy") as file:
+        arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        if (saved := (file.metadata() or {}).get("crc32")) and saved != _checksum(arrays):
+            raise ValueError("it is damaged")
+    return arrays
+
+
+def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].data, checksum)
+    return str(checksum)
 
 
 def _count(path: Path) -> int:

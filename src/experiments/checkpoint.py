@@ -102,7 +102,7 @@ def sound_checkpoint(run: Path) -> Path | None:
             with _reading(folder):
                 _verify(folder)
                 for file in (folder / INDEX_FILE, *folder.glob("*.json")):
-                    json.loads(file.read_bytes())
+                    _read_json(file)
         except CheckpointError as error:
             errors[folder] = error
             continue
@@ -143,9 +143,11 @@ def write_facts(folder: Path, facts: Mapping[str, Any]) -> None:
 def read_facts(folder: Path) -> dict[str, Any]:
     """What the loop saved beside the learner."""
     with _reading(folder):
-        facts: dict[str, Any] = json.loads((folder / INDEX_FILE).read_bytes())
+        facts = _read_json(folder / INDEX_FILE)
         if facts["format"] != FORMAT:
             raise ValueError(f"its format is {facts['format']}, and this release reads {FORMAT}")
+        if not all(isinstance(facts.get(name) or {}, dict) for name in ("env", "progress")):
+            raise ValueError(f"{INDEX_FILE} is damaged")
     _refuse_code(folder / INDEX_FILE, facts)
     return facts
 
@@ -174,7 +176,7 @@ def load_policy(
     folder = find_checkpoint(path)
     read_facts(folder)
     with _reading(folder):
-        _refuse_code(folder / SETTINGS_FILE, json.loads((folder / SETTINGS_FILE).read_bytes()))
+        _refuse_code(folder / SETTINGS_FILE, _read_json(folder / SETTINGS_FILE))
         _verify(folder, [WEIGHTS_FILE])
         policy = load(folder, compute or Compute())
     return Agent(policy) if isinstance(policy, StoredPolicy) else policy
@@ -200,6 +202,13 @@ def _reading(folder: Path) -> Iterator[None]:
         raise CheckpointError(f"cannot load the checkpoint {folder}: {cause}") from None
 
 
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{file.name} is damaged: {error}") from None
+
+
 def _checksum(file: Path) -> int:
     return zlib.crc32(file.read_bytes())
 
@@ -207,7 +216,7 @@ def _checksum(file: Path) -> int:
 def _checksums(folder: Path) -> dict[str, int]:
     """By file. Converted weights have none."""
     file = folder / CHECKSUMS_FILE
-    return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    return _read_json(file) if file.exists() else {}
 
 
 def _verify(folder: Path, names: Container[str] | None = None) -> None:

@@ -115,7 +115,9 @@ class RunFolder:
 
     def rewind(self, logged_bytes: int) -> None:
         """Forget what was logged after a checkpoint, since resuming logs it again."""
-        self._metrics.truncate(min(logged_bytes, self.logged_bytes()))
+        if self.logged_bytes() < logged_bytes:  # a broken copy may end in the middle of a line
+            logged_bytes = (self.path / METRICS_FILE).read_bytes().rfind(b"\n") + 1
+        self._metrics.truncate(logged_bytes)
         for name in (SUMMARY_FILE, ERROR_FILE):
             (self.path / name).unlink(missing_ok=True)
 

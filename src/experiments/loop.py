@@ -7,6 +7,8 @@ from pathlib import Path
 from time import monotonic, perf_counter
 from typing import Any
 
+from numba.core.event import install_timer
+
 from agents.learner import Learner, Metrics
 from envs.captures import Recording
 from experiments.checkpoint import (
@@ -30,7 +32,7 @@ _log = logging.getLogger(__name__)
 class Progress:
     """The loop's own state, which checkpoints keep."""
 
-    seconds: float = 0.0  # of training, without evaluation
+    seconds: float = 0.0  # of training, without evaluation or compiling
     checkpoint_seconds: float = 0.0
     remaining: float = 1.0  # the share of the run that was ahead, by the budget as it then was
     best_return: float | None = None
@@ -111,9 +113,10 @@ class Loop:
 
     def _update(self) -> Metrics:
         """One step of the learner. Its metrics, unless they must wait for an evaluation."""
-        before, started = self.learner.steps, perf_counter()
-        own = self.learner.step(self.remaining())
-        seconds, steps = perf_counter() - started, self.learner.steps
+        before, started, compiling = self.learner.steps, perf_counter(), list[float]()
+        with install_timer("numba:compile", compiling.append):  # which only a first run does
+            own = self.learner.step(self.remaining())
+        seconds, steps = perf_counter() - started - sum(compiling), self.learner.steps
         self.progress.seconds += seconds
         self.progress.scores = {}
         if length := own.get("episode/length"):

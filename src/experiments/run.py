@@ -179,7 +179,7 @@ class _Training:
         """To the latest checkpoint. A run that died before its first begins again."""
         progress, folder = Progress(), self.folder
         if checkpoint := sound_checkpoint(folder.path):
-            progress = build(Progress, read_facts(checkpoint)["progress"])
+            progress = build(Progress, read_facts(checkpoint).get("progress"), "the saved progress")
             restore(self.learner, checkpoint)
             self.curriculum.apply(progress.env_settings)
         done, budget = self.learner.steps, self.learner.total_steps

@@ -55,9 +55,11 @@ def test_what_is_no_capture_is_named(tmp_path):
         with pytest.raises(ConfigError, match=message):
             base = [] if "env" in overrides else ["env=multi_snake"]
             fit(load_config([*base, overrides, f"clone.capture={tmp_path}", "device=cpu"]))
-    next(tmp_path.glob("captures/train/step-*")).write_bytes(b"rubbish")
-    with pytest.raises(CaptureError, match=r"cannot read .*step-000000000064"):
-        Capture(tmp_path).read()
+    part = next(tmp_path.glob("captures/train/step-*"))
+    for data, cause in ((part.read_bytes()[:-1] + b"\1", "it is damaged"), (b"rubbish", "header")):
+        part.write_bytes(data)
+        with pytest.raises(CaptureError, match=rf"cannot read .*step-000000000064.*{cause}"):
+            Capture(tmp_path).read()
 
 
 def test_a_clone_of_a_baseline_plays_like_it(tmp_path):

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from numba.core.event import trigger_event
 from PIL import Image
 
+from agents.ppo.learner import PPO
 from envs.errors import ConfigError, EnvError
 from envs.registry import make_env
 from envs.snake.multi import MultiSnake
@@ -204,9 +206,19 @@ def test_init_from_starts_a_new_run_from_the_weights(finished, tmp_path):
         fit(tiny_config(*frozen, "net.relpos_encoding.extent=[1,1]"), folder=tmp_path / "other")
 
 
-def test_max_train_time_ends_the_run_and_drives_annealing(tmp_path, monkeypatch):
-    ticks = iter(range(1000))
-    monkeypatch.setattr("experiments.loop.perf_counter", lambda: next(ticks))  # 1 s an update
+@pytest.mark.parametrize("compiling", [0, 50])
+def test_max_train_time_ends_the_run_and_drives_annealing(tmp_path, monkeypatch, compiling):
+    passed = []
+
+    def one_second(learner, remaining, step=PPO.step):
+        with trigger_event("numba:compile"):
+            passed.append(0 if passed else compiling)
+        passed.append(1)
+        return step(learner, remaining)
+
+    monkeypatch.setattr(PPO, "step", one_second)
+    for clock in ("experiments.loop.perf_counter", "numba.core.event.timer"):
+        monkeypatch.setattr(clock, lambda: sum(passed))
     fit(tiny_config("total_timesteps=1e9", "max_train_time=4", "optim.lr=0.004"), folder=tmp_path)
     assert [line["optim/lr"] for line in logged(tmp_path)] == pytest.approx(
         [0.004, 0.003, 0.002, 0.001]
@@ -258,7 +270,7 @@ class Trap:
 @pytest.mark.parametrize("name", ["policy.safetensors", "policy.json", "checkpoint.json"])
 def test_damaged_files_and_pickles_are_refused_unopened(copied, name):
     (copied / "checkpoints/latest" / name).write_bytes(pickle.dumps(Trap(copied / "sprung")))
-    with pytest.raises(CheckpointError, match="cannot load the checkpoint"):
+    with pytest.raises(CheckpointError, match=f"cannot load the checkpoint .*: {name} is damaged"):
         load_policy(copied)
     assert not (copied / "sprung").exists()
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -113,6 +114,22 @@ def test_a_damaged_checkpoint_is_reported_and_the_earlier_one_resumes(
     assert saved_weights(run) == saved_weights(finished)
     assert [line["step"] for line in logged(run)] == [64, 128, 192, 256, 320]
     assert len(list(run.glob("checkpoints/damaged-*"))) == 1
+
+
+def test_a_config_that_is_cut_short_is_not_filled_up_with_defaults(finished, tmp_path):
+    config = shutil.copytree(finished, tmp_path / "run", symlinks=True) / "config.yaml"
+    text = config.read_text()
+    assert re.findall(r"(?m)^\w+", text)[-1] == "checkpoint"
+    config.write_text(text.partition("\nppo:")[0])
+    with pytest.raises(ConfigError, match="is cut short"):
+        load_config([f"resume={config.parent}"])
+
+
+def test_metrics_that_are_cut_short_lose_only_their_broken_line(finished, tmp_path):
+    run = shutil.copytree(finished, tmp_path / "run", symlinks=True)
+    (run / "metrics.jsonl").write_bytes((run / "metrics.jsonl").read_bytes()[:-9])
+    fit(load_config([f"resume={run}", "total_timesteps=384"]))
+    assert [line["step"] for line in logged(run)] == [64, 128, 192, 256, 384]
 
 
 def test_a_run_with_no_sound_checkpoint_is_left_as_it_is(finished, tmp_path):

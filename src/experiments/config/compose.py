@@ -133,7 +133,7 @@ def from_hydra(
     source = data.pop("config", None)
     if data.get("resume"):
         require(not source, "config= contradicts resume=, which has the run's own config")
-        return _resumed(read_config(Path(str(data["resume"]))), overrides)
+        return _resumed(Path(str(data["resume"])), overrides)
     if source:
         data = changed(_to_repeat(Path(str(source))), overrides)
         del data["config"]
@@ -202,7 +202,10 @@ def _saved_nets(data: Mapping[str, Any]) -> dict[str, Any]:
     return {name: saved.get(name) for name in ("net", "vf_net")}
 
 
-def _resumed(saved: dict[str, Any], overrides: Sequence[str]) -> TrainConfig:
+def _resumed(run: Path, overrides: Sequence[str]) -> TrainConfig:
+    saved = read_config(run)
+    # That section is written last. Defaults must not stand in for what a broken copy has lost.
+    require("checkpoint" in saved, f"the config of {run} is cut short: it has no `checkpoint`")
     resumed = changed(saved, overrides)
     for key in differing(saved, resumed):
         require(

@@ -95,7 +95,7 @@ class TrainConfig:
     seed: int = 1  # decides weights, envs and draws
     algo: str = "ppo"  # or dqn, muzero, grpo, clone, or custom with `learner`
     total_timesteps: int = 1_000_000  # frames, rounded down to whole rollouts
-    max_train_time: float | None = None  # seconds without evaluation; schedules follow it too
+    max_train_time: float | None = None  # seconds in updates, less compiling; schedules follow it
     data_dir: str = "."  # run folders go under its outputs/
     resume: str | None = None  # a run folder to go on with
     init_from: str | None = None  # a run or checkpoint folder whose weights to start from
