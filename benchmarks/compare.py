@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import chess_scores, cloud, costs, many_runs, off_policy, own_envs, sizes
+from benchmarks import chess_scores, cloud, commands, costs, many_runs, off_policy, own_envs, sizes
 from benchmarks.runs import (
     ENN_PYTHON,
     PEER_PYTHON,
@@ -199,6 +199,7 @@ BENCHMARKS = {
         *own_envs.BENCHMARKS,
         *costs.BENCHMARKS,
         *sizes.BENCHMARKS,
+        *commands.BENCHMARKS,
         *many_runs.BENCHMARKS,
         *off_policy.BENCHMARKS,
         *cloud.BENCHMARKS,
