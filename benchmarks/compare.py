@@ -168,10 +168,8 @@ def start_up(_seeds: list[int]) -> Iterator[Row]:
 
     def seconds(*arguments: str) -> float:
         with tempfile.TemporaryDirectory() as folder:
-            started, pipes = (
-                time.perf_counter(),
-                {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT},
-            )
+            started = time.perf_counter()
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
             with subprocess.Popen(
                 train_command(*arguments), cwd=folder, text=True, **pipes
             ) as process:

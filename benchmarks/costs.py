@@ -22,10 +22,8 @@ def one_action(_seeds: list[int]) -> Iterator[Row]:
     for length in (3, 60, 200):
         body = rng.integers(-9, 10, (length - 1, 5)).astype(np.float32)
         entities = {"Head": [[0, 0, length, 3]], "Body": body, "Food": [[1, 2], [3, 4]]}
-        observation, times = (
-            envs.Observation(entities=entities, asks={"turn": envs.Ask("Head")}),
-            [],
-        )
+        observation = envs.Observation(entities=entities, asks={"turn": envs.Ask("Head")})
+        times = []
         for _ in range(3000):
             started = time.perf_counter()
             policy.act(observation)

@@ -45,10 +45,8 @@ def sizes(seeds: list[int]) -> Iterator[Row]:
             times = []
             for learner in learners:
                 learner.step(1.0)
-                done, seconds = (
-                    learner.steps,
-                    repeat(partial(learner.step, 1.0), number=1, repeat=3),
-                )
+                done = learner.steps
+                seconds = repeat(partial(learner.step, 1.0), number=1, repeat=3)
                 times.append(1e6 * min(seconds) * 3 / (learner.steps - done))
         growth = f"{times[1] / times[0]:.1f} of {allowed}"
         yield f"{name}, {values[0]} and {values[1]}", *[f"{x:,.0f}" for x in times], growth

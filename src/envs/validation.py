@@ -40,10 +40,8 @@ def check_features(spaces: Spaces, batch: Batch, where: Where = by_number) -> No
     if found := _locate(batch.entities.features):
         ((row, column), value), (counts, _, kinds, _) = found, batch.entities
         name, features = list(spaces.entities.items())[kinds[row]]
-        feature, frame = (
-            [*features, *["padding"] * column, "padding"][column],
-            _frame_of(row, counts),
-        )
+        feature = [*features, *["padding"] * column, "padding"][column]
+        frame = _frame_of(row, counts)
         number = np.count_nonzero(kinds[counts[:frame].sum() : row] == kinds[row])
         raise EnvError(
             f"{where(frame)} shows {value} as the feature {feature!r} of {name} {number}"

@@ -61,10 +61,8 @@ class Agent:
         kind = type(observations[0])
         if kind not in self._interpreters:
             self._interpreters[kind] = self._interpreter(kind)
-        own, masks = (
-            self._interpreters[kind],
-            [None] * len(observations) if masks is None else masks,
-        )
+        own = self._interpreters[kind]
+        masks = [None] * len(observations) if masks is None else masks
         if isinstance(own, SceneAdapter) and any(mask is not None for mask in masks):
             raise EnvError("only Gymnasium's observations take a mask: the others hold their own")
         shown = [own.read(*pair) for pair in zip(observations, masks, strict=True)]

@@ -131,16 +131,12 @@ class Evaluator(Scorer):
         """The first episode of one match per key. Of later ones, short ones would abound."""
         env, players = self.env, self.env.players
         size = env.num_envs if env.lockstep else len(keys) * players
-        envs, counter, (matches, seats) = (
-            slice(first, first + size),
-            EpisodeCounter(size),
-            np.divmod(np.arange(size), players),
-        )
-        playing, keys, numbers = (
-            matches < len(keys),
-            keys.take(matches, mode="wrap"),
-            numbers.take(matches, mode="wrap"),
-        )
+        envs = slice(first, first + size)
+        counter = EpisodeCounter(size)
+        matches, seats = np.divmod(np.arange(size), players)
+        playing = matches < len(keys)
+        keys = keys.take(matches, mode="wrap")
+        numbers = numbers.take(matches, mode="wrap")
         is_subject, returns, finished = seats == numbers % players, np.zeros(size), []
         scored, obs = playing & is_subject, env.reset(keys, envs)
         draws = fold(keys, np.uint64(2**63) + seats.astype(np.uint64))  # apart from the envs' own

@@ -119,11 +119,9 @@ class Leader:
     """A `Learner`, and its `Curriculum`, that stand for those of all ranks."""
 
     def __init__(self, ranks: Ranks, learner: Learner, curriculum: Curriculum) -> None:
-        self._ranks, self._learner, self._member = (
-            ranks,
-            learner,
-            _Member(ranks, learner, curriculum),
-        )
+        self._ranks = ranks
+        self._learner = learner
+        self._member = _Member(ranks, learner, curriculum)
         self.policy, self.total_steps = learner.policy, learner.total_steps
         self._share_weights()
 

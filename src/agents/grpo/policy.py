@@ -36,10 +36,8 @@ class LanguagePolicy:
     @classmethod
     def load(cls, folder: Path, saved: dict[str, Any], compute: Compute) -> Self:
         """The inverse of `save`, given the contents of its settings file."""
-        net, config = (
-            build(NetConfig, saved["net"], "net"),
-            build(GRPOConfig, saved["grpo"], "grpo"),
-        )
+        net = build(NetConfig, saved["net"], "net")
+        config = build(GRPOConfig, saved["grpo"], "grpo")
         policy = cls(LanguageModel(net, compute, source=None if net.lora_rank else folder), config)
         policy.load_weights(folder)
         return policy

@@ -79,10 +79,8 @@ class _Cursor(NamedTuple):
 
 def _extend(drafts: Sequence[Draft], logits: Tensor, values: Tensor, temperature: float) -> None:
     """Add a token to each reply."""
-    place, options = (
-        len(drafts[0].reply.tokens),
-        [x.grammar.options(x.reply.tokens) for x in drafts],
-    )
+    place = len(drafts[0].reply.tokens)
+    options = [x.grammar.options(x.reply.tokens) for x in drafts]
     every = log_probs(logits, options, temperature)
     if drafts[0].key is None:
         tokens = every.argmax(1, keepdim=True)

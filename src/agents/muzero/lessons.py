@@ -38,10 +38,8 @@ def lessons(
     noise = keys % np.uint64(policy.shape[2])
     action = np.where(real, replay.moves.choice.take(path, mode="clip"), noise.astype(np.int64))
     gain, discount, ahead = replay.window(path[real], config.n_step, config.gamma)
-    value, (distinct, places) = (
-        np.zeros(path.shape, np.float32),
-        np.unique(ahead, return_inverse=True),
-    )
+    value = np.zeros(path.shape, np.float32)
+    distinct, places = np.unique(ahead, return_inverse=True)
     value[real] = gain + discount * value_of(distinct)[places]
     return Lessons(
         path, action, replay.moves.reward.take(path, mode="clip") * real, value, policy, known

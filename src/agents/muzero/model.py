@@ -39,10 +39,8 @@ class Model(Network):
         with self.building(seed):
             self.to_latent = nn.Linear(self.encoder.width, latent)
             self.dynamics = _body(muzero.dynamics, latent + self.actions, "muzero.dynamics")
-            self.change, self.reward = (
-                nn.Linear(self.dynamics.width, latent),
-                _blank(self.dynamics.width, muzero.bins),
-            )
+            self.change = nn.Linear(self.dynamics.width, latent)
+            self.reward = _blank(self.dynamics.width, muzero.bins)
             self.prediction = _body(muzero.prediction, latent, "muzero.prediction")
             self.policy, self.value = (
                 _blank(self.prediction.width, x) for x in (self.actions, muzero.bins)

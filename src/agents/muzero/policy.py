@@ -63,10 +63,8 @@ class SearchPolicy(StoredPolicy[Model]):
         def step(state: Floats, action: Ints) -> Outcome:
             latent, hidden = model.advance(*self.compute.upload((state, action)))
             logits, value = model.predict(latent)
-            reward, discount = (
-                model.expected(model.reward(hidden)),
-                np.full(len(action), model.muzero.gamma, np.float32),
-            )
+            reward = model.expected(model.reward(hidden))
+            discount = np.full(len(action), model.muzero.gamma, np.float32)
             return Outcome(
                 latent.cpu().numpy(), reward, discount, logits.cpu().numpy(), model.expected(value)
             )

@@ -94,10 +94,8 @@ class Slots(nn.Module):
 
     def __init__(self, config: NetConfig, spaces: Spaces) -> None:
         super().__init__()
-        self.kinds, self.count = (
-            len(token_features(spaces)),
-            config.max_entities + spaces.has_global_action,
-        )
+        self.kinds = len(token_features(spaces))
+        self.count = config.max_entities + spaces.has_global_action
         self.width = self.count * (self.kinds + spaces.width)
         self.normaliser = Normaliser(self.kinds, spaces.width)
         self.gain = nn.Parameter(torch.randn(self.count, config.hidden[-1]))

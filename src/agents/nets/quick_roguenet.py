@@ -70,10 +70,8 @@ class QuickRogueNet:
         self._tables = converted(relpos.keys, relpos.values) if relpos else [None, None]
         if relpos:
             own = relpos.config
-            columns, rows_a_type = (
-                relpos.position.columns.numpy(),
-                own.buckets * own.per_entity_values,
-            )
+            columns = relpos.position.columns.numpy()
+            rows_a_type = own.buckets * own.per_entity_values
             self._grid = columns, np.array(own.extent), 1 / own.scale, rows_a_type
 
     @property
@@ -122,10 +120,8 @@ class QuickRogueNet:
         if asking is x:
             query, key, value, *gate = self._project(x, norm, layers)
         else:
-            (query,), (key, value, *gate) = (
-                self._project(asking, norm, layers[:1]),
-                self._project(x, norm, layers[1:]),
-            )
+            (query,) = self._project(asking, norm, layers[:1])
+            key, value, *gate = self._project(x, norm, layers[1:])
         mixed, middle, y = np.empty((3, *asking.shape), np.float32)
         weights = np.empty((bounds[-1], self._config.n_head), np.float32)
         factors = _rows(np.maximum(gate[0], 0, out=gate[0])) if gate else None

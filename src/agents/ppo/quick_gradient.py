@@ -79,10 +79,8 @@ def _labels(logits: Floats, allowed: Bools | None, choice: Ints) -> Scored:
 @np.errstate(all="ignore")
 def _normal(mean: Floats, log_std: Floats, choice: Floats, d_log_std: Floats) -> Scored:
     precision = np.exp(-log_std)
-    distance, constant = (
-        (choice - mean) * precision,
-        log_std.sum() + len(log_std) * math.log(2 * math.pi) / 2,
-    )
+    distance = (choice - mean) * precision
+    constant = log_std.sum() + len(log_std) * math.log(2 * math.pi) / 2
     squares = np.square(distance)
 
     @np.errstate(all="ignore")

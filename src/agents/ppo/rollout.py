@@ -114,10 +114,8 @@ class Collector(Arena):
             for t, keys in enumerate(self.keys(envs)):
                 actions = player.act(obs, keys)
                 if league:
-                    actions, skipped[t] = (
-                        league.answer(envs, obs, keys, actions),
-                        league.seated[envs] != LEARNER,
-                    )
+                    actions = league.answer(envs, obs, keys, actions)
+                    skipped[t] = league.seated[envs] != LEARNER
                 step = self.step(actions, envs)
                 if step.idle is not None:
                     skipped[t] |= step.idle

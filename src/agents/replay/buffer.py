@@ -223,11 +223,9 @@ def _draw_evenly(following: Ints, size: int, key: np.uint64, count: int) -> Ints
 def _window(
     following: Ints, reward: Floats, slots: Ints, steps: int, gamma: float
 ) -> tuple[Floats, Floats, Ints]:
-    gain, discount, ahead = (
-        np.zeros(len(slots), np.float32),
-        np.ones(len(slots), np.float32),
-        slots.copy(),
-    )
+    gain = np.zeros(len(slots), np.float32)
+    discount = np.ones(len(slots), np.float32)
+    ahead = slots.copy()
     for _ in range(steps):
         for i, slot in enumerate(ahead):
             if following[slot] != UNKNOWN:

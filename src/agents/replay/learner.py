@@ -98,10 +98,8 @@ class ReplayLearner:
         episodes, samples, playing, config = list[Episodes](), list[Samples](), 0.0, self.config
         self.method.begin(self.replay, rounds * self.frames, self._fold("begin"))
         for _ in range(rounds):
-            done, moment = (
-                min(1 - remaining + (self.steps - first) / self.total_steps, 1),
-                time.perf_counter(),
-            )
+            done = min(1 - remaining + (self.steps - first) / self.total_steps, 1)
+            moment = time.perf_counter()
             found = self.explorer.explore(
                 self.replay, self.policy, self.method.decider(done, self.updates)
             )
@@ -124,11 +122,9 @@ class ReplayLearner:
 
     def update(self, rate: float, beta: float) -> None:
         """One step on one batch."""
-        replay, size, key = (
-            self.replay,
-            self.descent.config.bs,
-            int(fold(self._key, np.uint64(self.updates))),
-        )
+        replay = self.replay
+        size = self.descent.config.bs
+        key = int(fold(self._key, np.uint64(self.updates)))
         self.method.target.follow(self.updates)
         slots, weights = replay.draw(np.uint64(key), size, beta)
         weights /= size

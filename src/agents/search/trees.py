@@ -27,10 +27,8 @@ class Trees(NamedTuple):
 def plant(logits: Doubles, value: Floats, simulations: int) -> tuple[Doubles, Doubles, Doubles]:
     """The fields of `Trees` that are only roots."""
     size, actions = logits.shape
-    edges, nodes = (
-        np.empty((size, simulations + 1, 5, actions)),
-        np.empty((size, simulations + 1, 7)),
-    )
+    edges = np.empty((size, simulations + 1, 5, actions))
+    nodes = np.empty((size, simulations + 1, 7))
     bounds = np.empty((size, 2))
     for tree in range(size):
         _fill(edges[tree, 0], nodes[tree, 0], logits[tree], value[tree])
@@ -107,11 +105,9 @@ def improve(edges: Doubles, guess: float, sigma: Sigma, result: Doubles) -> None
             prior = max(edges[PRIOR, action], 1e-38)
             visits, most = visits + edges[VISITS, action], max(most, edges[VISITS, action])
             mass, weighted = mass + prior, weighted + prior * edges[Q, action]
-    mixed, low, high = (
-        (guess + visits * weighted / mass) / (1 + visits) if visits else guess,
-        math.inf,
-        -math.inf,
-    )
+    mixed = (guess + visits * weighted / mass) / (1 + visits) if visits else guess
+    low = math.inf
+    high = -math.inf
     for action in range(len(result)):
         result[action] = edges[Q, action] if edges[VISITS, action] else mixed
         low, high = min(low, result[action]), max(high, result[action])

@@ -45,10 +45,8 @@ class ChessTask(Club, TextTask):
 
     def prompt(self, rng: np.random.Generator) -> Prompt:
         """A position that two bots reach, with half of their moves at random."""
-        game, plies = (
-            self._start(rng),
-            min(int(rng.integers(_EARLIEST, _LATEST)), self.max_plies - 1),
-        )
+        game = self._start(rng)
+        plies = min(int(rng.integers(_EARLIEST, _LATEST)), self.max_plies - 1)
         bots = "random", self.opponent if self.players == 1 else "greedy"
         while len(game.coached) < plies and not game.ending:
             game.play(self.bot_move(bots[rng.integers(2)], game))

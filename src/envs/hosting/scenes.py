@@ -47,12 +47,10 @@ class Scene:
         images: Mapping[str, Any],
     ) -> None:
         check_names(rows, spaces.entities, "entity type")
-        self.spaces, self.ids, self.global_features, self.images = (
-            spaces,
-            ids,
-            global_features,
-            images,
-        )
+        self.spaces = spaces
+        self.ids = ids
+        self.global_features = global_features
+        self.images = images
         self.rows = [rows.get(name, ()) for name in spaces.entities]
         self.starts = [0, *accumulate(map(len, self.rows))]
         self.questions: list[Question] = []  # in the order of the actions

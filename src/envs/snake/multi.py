@@ -233,10 +233,8 @@ def _greedy(boards: _Boards, envs: Ints, moves: Ints) -> None:
         for own in range(moves.shape[1]):
             snake, best = seat % boards.players * moves.shape[1] + own, 2 * boards.size
             for move in range(4):
-                x, y = (
-                    boards.bodies[env, snake, 0, 0] + _DX[move],
-                    boards.bodies[env, snake, 0, 1] + _DY[move],
-                )
+                x = boards.bodies[env, snake, 0, 0] + _DX[move]
+                y = boards.bodies[env, snake, 0, 1] + _DY[move]
                 distance = abs(x - boards.foods[env, snake, 0]) + abs(
                     y - boards.foods[env, snake, 1]
                 )

@@ -19,10 +19,8 @@ def greedy(boards: Boards, games: Games, envs: Ints, headings: Ints) -> None:
             if cell < 0 or frees_in(boards, env, game, cell) > 1:
                 continue
             for slot in range(game.food_count):
-                dx, dy = (
-                    abs(game.food[slot] % size - cell % size),
-                    abs(game.food[slot] // size - cell // size),
-                )
+                dx = abs(game.food[slot] % size - cell % size)
+                dy = abs(game.food[slot] // size - cell // size)
                 if not boards.walls:
                     dx, dy = min(dx, size - dx), min(dy, size - dy)
                 if dx + dy < best:

@@ -91,10 +91,8 @@ class Search:
     def _study(self) -> optuna.Study:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(self._root / 'study.db'))}")
-        direction, unguided = (
-            "maximize" if self._config.maximise else "minimize",
-            min(max((self._config.trials or 0) // 3, 2), 10),
-        )
+        direction = "maximize" if self._config.maximise else "minimize"
+        unguided = min(max((self._config.trials or 0) // 3, 2), 10)
         pruner = optuna.pruners.MedianPruner(n_startup_trials=min(unguided, 4))
         study = optuna.create_study(
             storage=storage,

@@ -92,11 +92,9 @@ def attend_rows(
     output: Rows, probabilities: Rows,
 ) -> None:  # fmt: skip
     """The forward pass, on addresses."""
-    wide, narrow, per_head = (
-        simd.zeros(heads, width),
-        simd.zeros(ONE, width),
-        simd.zeros(heads, ONE),
-    )
+    wide = simd.zeros(heads, width)
+    narrow = simd.zeros(ONE, width)
+    per_head = simd.zeros(heads, ONE)
     for i in range(len(first_key)):
         first, last, shift = bounds[i], bounds[i + 1], first_key[i] - bounds[i]
         q = load(query, i, wide) * len(width) ** -0.5
@@ -134,11 +132,9 @@ def _backward(
     d_query: Rows, d_key: Rows, d_value: Rows,
     d_key_table: Rows | None, d_value_table: Rows | None, d_gate: Rows | None,
 ) -> None:  # fmt: skip
-    wide, narrow, per_head = (
-        simd.zeros(heads, width),
-        simd.zeros(ONE, width),
-        simd.zeros(heads, ONE),
-    )
+    wide = simd.zeros(heads, width)
+    narrow = simd.zeros(ONE, width)
+    per_head = simd.zeros(heads, ONE)
     scale = len(width) ** -0.5
     for i in range(len(first_key)):
         first, last, shift = bounds[i], bounds[i + 1], first_key[i] - bounds[i]
