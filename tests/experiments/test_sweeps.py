@@ -286,3 +286,12 @@ def test_baselines_play_the_episodes_of_each_runs_final_evaluation(tmp_path, cap
     assert best == ["thermostat", policy[-1], "0", "0", "to", "0"]
     assert {x[0] for x in others} == {"off", "low", "medium", "high", "migrate", "random"}
     assert all(float(x[2]) > 0 for x in others)
+
+
+def test_a_sweep_goes_under_the_data_dir_of_its_recipe(tmp_path):
+    (tmp_path / "conf/recipe").mkdir(parents=True)
+    (tmp_path / "conf/recipe/far.yaml").write_text("# @package _global_\ndata_dir: far")
+    result = run_command("-m", "-cd", "conf", *DIAL, "recipe=far", "seed=1,2", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert list(load_runs(tmp_path / "far/outputs").status) == ["finished"] * 2
+    assert not (tmp_path / "outputs").exists()

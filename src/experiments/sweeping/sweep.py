@@ -10,13 +10,13 @@ from pathlib import Path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from envs.errors import UserError, require
 from envs.extras import require_extra
 from envs.settings import build
 from experiments.config.overrides import for_hydra
-from experiments.folder import SUMMARY_FILE
+from experiments.folder import SUMMARY_FILE, default_folder
 from experiments.results.ranking import show_ranking
 from experiments.results.runs import read_run
 from experiments.sweeping.baselines import check_baselines, show_against_baselines
@@ -38,7 +38,8 @@ def sweep(context: HydraContext, composed: DictConfig, arguments: Sequence[str])
     axes = [x for x in last.values() if x.is_sweep_override()]
     fixed = [x for x in parsed if not (x.is_sweep_override() or last[x.get_key_element()] in axes)]
     shared = [str(x.input_line) for x in fixed]
-    root = Path(composed.hydra.sweep.dir).expanduser().absolute()
+    grid = [()] if config.trials else _grid(axes)
+    root = _root(composed, shared, grid[0])
 
     if config.trials:
         require_extra("optuna", "search", "a search")
@@ -48,7 +49,7 @@ def sweep(context: HydraContext, composed: DictConfig, arguments: Sequence[str])
         with launching(context, composed, root) as launcher:
             jobs = search.run(launcher)
     else:
-        jobs = [plan(root, shared, own, group=root.name) for own in _grid(axes)]
+        jobs = [plan(root, shared, own, group=root.name) for own in grid]
         jobs = list({job.folder: job for job in jobs}.values())
         if config.baselines:
             check_baselines(jobs, config.metric)
@@ -59,6 +60,17 @@ def sweep(context: HydraContext, composed: DictConfig, arguments: Sequence[str])
         show = show_against_baselines if config.baselines else show_ranking
         show([read_run(job.folder, root) for job in jobs], config.metric, maximise=config.maximise)
     _conclude(jobs, root)
+
+
+def _root(composed: DictConfig, shared: Sequence[str], first: Sequence[str]) -> Path:
+    """The sweep's folder. Hydra named it before any recipe had its say on `data_dir`."""
+    settings = composed.hydra.sweep
+    if "${run_folder:" in str(OmegaConf.to_container(settings)):
+        config = plan(Path(settings.dir), shared, first, group="").config
+        if config.data_dir != composed.data_dir:
+            with read_write(settings):
+                settings.dir = str(default_folder(config.data_dir, "sweep", composed.name))
+    return Path(settings.dir).expanduser().absolute()
 
 
 def _grid(axes: Sequence[Override]) -> list[tuple[str, ...]]:
