@@ -7,19 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 _Z = NormalDist().inv_cdf(0.975)
-_FEW = {1: 12.7062, 2: 4.3027, 3: 3.1824}  # Student's t, where the series below is too rough
 
 
 def student_t(freedom: int) -> float:
-    """How many standard errors reach from a mean to each end (Abramowitz and Stegun 26.7.5)."""
-    z = _Z
-    terms = (
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
-    )
-    return _FEW.get(freedom, z + sum(x / freedom**power for power, x in enumerate(terms, 1)))
+    """How many standard errors reach from a mean to each end."""
+    from scipy.special import stdtrit  # only now, so that a mistake in a command is named sooner
+
+    return float(stdtrit(freedom, 0.975))
 
 
 class Interval(NamedTuple):

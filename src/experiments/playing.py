@@ -56,6 +56,10 @@ class Playing:
             not (self.baseline and is_path(self.baseline)),
             "baseline= takes a name: use checkpoint=",
         )
+        has_network = self.checkpoint or (self.opponent and is_path(self.opponent))
+        for name in () if has_network else ("greedy", "device"):
+            is_usual = getattr(self, name) == getattr(Playing, name)
+            require(is_usual, f"{name} has no effect here, as no network plays: leave it out")
         if self.checkpoint:
             find_checkpoint(self.checkpoint)
 

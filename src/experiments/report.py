@@ -18,7 +18,7 @@ from pathlib import Path
 from envs.files import write_atomically
 from experiments.command import out_path, plain_errors, settings_from_arguments
 from experiments.results.ranking import show_ranking
-from experiments.results.runs import find_runs
+from experiments.results.runs import USUAL_CURVE, find_runs
 
 
 @dataclass(kw_only=True)
@@ -29,7 +29,7 @@ class Request:
     out: str = "report.html"
     metric: str = "auto"
     maximise: bool = True
-    curve: str = "episode/return"
+    curve: str = USUAL_CURVE
     title: str | None = None
     png: str | None = None
     csv: str | None = None

@@ -105,6 +105,7 @@ def test_a_policy_plays_to_a_gif_meets_a_checkpoint_and_is_exported(tmp_path):
     ("module", "arguments", "message"),
     [
         ("evaluate", "baseline=greedy", "a baseline needs an env"),
+        ("evaluate", "baseline=greedy env=snake greedy=false", "as no network plays"),
         ("evaluate", "episodes=3", "name one of checkpoint= and baseline="),
         ("evaluate", "baseline=greedy env=snake capture_logits=true", "needs capture="),
         ("evaluate", "baseline=greedy env=snake capture=.", "already exists"),

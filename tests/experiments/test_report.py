@@ -149,6 +149,7 @@ def test_the_report_is_one_page_on_which_text_stays_text(runs, tmp_path):
     [
         ("runs=nowhere", "not a folder"),
         ("metric=eval/food", "Known: step"),
+        ("curve=episode/retrun", "no run has logged a figure episode/retrun"),
         ("out=runs", "is a folder"),
     ],
 )

@@ -16,7 +16,7 @@ from envs.errors import require
 from experiments.folder import VIDEO_FILE, file_name
 from experiments.results import charts
 from experiments.results.groups import Comparison, Group, compare
-from experiments.results.runs import Record
+from experiments.results.runs import USUAL_CURVE, Record
 from experiments.results.statistics import (
     ENOUGH_SEEDS,
     bootstrap_interval,
@@ -49,6 +49,8 @@ def page(runs: Sequence[Record], *, title: str, metric: str, curve: str, maximis
         curves[run.name] = {x: charts.thinned(columns[x], columns[curve]) for x in charts.AXES}
     comparisons, pictures = compare(checked, metric, maximise=maximise), dict[str, bytes]()
     _check_names(checked, comparisons, metric)
+    is_logged = any(own["step"] for own in curves.values())
+    require(is_logged or curve == USUAL_CURVE, f"no run has logged a figure {curve}")
 
     def picture(name: str, figure: Figure) -> str:
         with io.BytesIO() as file:

@@ -18,6 +18,7 @@ from experiments.config.overrides import flatten
 from experiments.folder import CONFIG_FILE, ERROR_FILE, JOB_FILE, METRICS_FILE, SUMMARY_FILE
 
 Columns = dict[str, NDArray[np.float64]]  # an entry for each update, NaN where it lacks the figure
+USUAL_CURVE = "episode/return"  # which a run may lack, such as one of cloning
 _LAST_SHARE = 0.1  # of a run, whose mean stands for a figure that the summary lacks
 
 
