@@ -48,9 +48,8 @@ def page(runs: Sequence[Record], *, title: str, metric: str, curve: str, maximis
         checked.append(run)
         curves[run.name] = {x: charts.thinned(columns[x], columns[curve]) for x in charts.AXES}
     comparisons, pictures = compare(checked, metric, maximise=maximise), dict[str, bytes]()
-    _check_names(checked, comparisons, metric)
-    is_logged = any(own["step"] for own in curves.values())
-    require(is_logged or curve == USUAL_CURVE, f"no run has logged a figure {curve}")
+    _check_metric(checked, comparisons, metric)
+    _check_curve(curves, curve)
 
     def picture(name: str, figure: Figure) -> str:
         with io.BytesIO() as file:
@@ -97,12 +96,17 @@ def page(runs: Sequence[Record], *, title: str, metric: str, curve: str, maximis
     return Page(html, pictures)
 
 
-def _check_names(runs: Sequence[Record], comparisons: Sequence[Comparison], metric: str) -> None:
+def _check_metric(runs: Sequence[Record], comparisons: Sequence[Comparison], metric: str) -> None:
     known = ", ".join({name: None for run in runs for name in run.summary})
     is_found = any(len(group.scores) for own in comparisons for group in own.groups)
     require(
         is_found or not known or metric == "auto", f"no run has a figure {metric}. Known: {known}"
     )
+
+
+def _check_curve(curves: dict[str, Any], curve: str) -> None:
+    is_logged = any(own["step"] for own in curves.values())
+    require(is_logged or curve == USUAL_CURVE, f"no run has logged a figure {curve}")
 
 
 def _curves(group: Group, curves: dict[str, Any]) -> dict[str, list[charts.Curve]]:
