@@ -8,7 +8,7 @@ import numpy as np
 from numba import literal_unroll
 from numpy.typing import DTypeLike, NDArray
 
-from envs.batch import Actions, Batch, Choice, Entities, Floats, Ints
+from envs.batch import Actions, Batch, Choice, Entities, Floats, Ints, leading
 from envs.errors import EnvError
 from envs.jit import jit, macro
 from envs.spaces import Categorical, Spaces
@@ -121,9 +121,9 @@ class CompiledEnv(VecEnv):
     def describe(self, envs: Ints, sheet: Sheet) -> None:
         """Write one frame per env."""
 
-    @abstractmethod
-    def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:
-        """The decisions that the frames ask for."""
+    def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:  # noqa: ARG002
+        """The decisions that the frames ask for. By default the first entity takes every action."""
+        return dict.fromkeys(self.spaces.actions, Choice(leading(len(envs))))
 
     def images(self, envs: Ints) -> dict[str, NDArray[Any]]:  # noqa: ARG002
         """The images of the frames, if the spaces have any."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from envs.batch import Actions, Batch, Bools, Choice, Entities, Ints, leading
+from envs.batch import Actions, Batch, Bools, Ints
 from envs.compiled import CompiledEnv, Games, Sheet, put_bare
 from envs.jit import jit
 from envs.picture import PALETTE, WHITE, Canvas
@@ -100,9 +100,6 @@ class TableEnv(CompiledEnv):
         _describe(self.table.kinds, self.table.features, envs, sheet)
         for column, name in enumerate(self.spaces.global_features):
             sheet.global_features[:, column] = self.games[name][envs]
-
-    def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:  # noqa: ARG002
-        return dict.fromkeys(self.spaces.actions, Choice(leading(len(envs))))
 
     def frames(self, envs: Ints) -> Batch:
         batch = super().frames(envs)

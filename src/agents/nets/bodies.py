@@ -61,3 +61,11 @@ class ResNet(Body):
         for block in self.blocks:
             x = x + block(x)
         return torch.relu(x)
+
+
+def orthogonal_layer(inputs: int, outputs: int, gain: float) -> nn.Linear:
+    """A layer whose weights start orthogonal, times `gain`, and whose bias starts at 0."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer

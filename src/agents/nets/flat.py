@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from agents.frames import Frames, token_features
 from agents.kernels.interface import Layer, Linear, Scaled
+from agents.nets.bodies import orthogonal_layer
 from agents.nets.config import NetConfig
 from agents.nets.encoder import Context, Encoder, Encoding
 from agents.nets.images import ImageReader
@@ -38,7 +39,9 @@ class FlatNet(Encoder):
             widths[0] * widths[1] <= MAX_WEIGHTS,
             f"{widths[0]:,} inputs are too many for a layer of {widths[1]:,}: see net.hidden",
         )
-        self.layers = nn.ModuleList(_linear(*pair) for pair in pairwise(widths))
+        self.layers = nn.ModuleList(
+            orthogonal_layer(*pair, math.sqrt(2)) for pair in pairwise(widths)
+        )
         self.stack = [Layer(*layer.parameters()) for layer in self.layers]
         self._load = 2 * sum(widths) + sum(reader.load for reader in self._readers)
 
@@ -125,10 +128,3 @@ class Slots(nn.Module):
         return read.spread(summary) * F.embedding(slots, self.gain) + F.embedding(
             slots, self.offset
         )
-
-
-def _linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.orthogonal_(layer.weight, math.sqrt(2))
-    nn.init.zeros_(layer.bias)
-    return layer

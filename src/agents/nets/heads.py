@@ -7,11 +7,14 @@ from torch import Tensor, nn
 
 from agents.distributions import Gaussian, Labels, Targets
 from agents.frames import Decisions
+from agents.nets.bodies import orthogonal_layer
 from agents.nets.config import NetConfig
 from agents.nets.encoder import Context
 from agents.ragged import Column
 from agents.segments import Pairs, Segments
 from envs.spaces import Action, Categorical, Continuous
+
+_QUIET = 0.01  # the gain of a layer whose outputs start near 0
 
 
 def head_for(space: Action, width: int, config: NetConfig) -> nn.Module:
@@ -21,14 +24,6 @@ def head_for(space: Action, width: int, config: NetConfig) -> nn.Module:
     if isinstance(space, Continuous):
         return ContinuousHead(width, len(space.low), config.action_std)
     return SelectHead(width, config.d_qk)
-
-
-def _quiet_layer(inputs: int, outputs: int) -> nn.Linear:
-    """A layer whose outputs start near 0."""
-    layer = nn.Linear(inputs, outputs)
-    nn.init.orthogonal_(layer.weight, gain=0.01)
-    nn.init.zeros_(layer.bias)
-    return layer
 
 
 def pick(rows: Tensor, context: Context, places: Column[Tensor]) -> tuple[Tensor, Segments]:
@@ -42,7 +37,7 @@ class CategoricalHead(nn.Module):
 
     def __init__(self, width: int, labels: int) -> None:
         super().__init__()
-        self.logits = _quiet_layer(width, labels)
+        self.logits = orthogonal_layer(width, labels, _QUIET)
 
     def forward(self, rows: Tensor, context: Context, decisions: Decisions[Tensor]) -> Labels:
         """The distribution of each actor."""
@@ -56,7 +51,7 @@ class ContinuousHead(nn.Module):
 
     def __init__(self, width: int, size: int, spread: float) -> None:
         super().__init__()
-        self.mean = _quiet_layer(width, size)
+        self.mean = orthogonal_layer(width, size, _QUIET)
         self.log_std = nn.Parameter(torch.full((size,), math.log(spread)))
 
     def forward(self, rows: Tensor, context: Context, decisions: Decisions[Tensor]) -> Gaussian:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from envs.batch import Actions, Choice, Entities, Ints, leading
+from envs.batch import Actions, Ints
 from envs.compiled import CompiledEnv, Games, Sheet
 from envs.errors import require_among, require_positive, require_within
 from envs.picture import GREEN, RED, WHITE, Canvas, faded
@@ -72,9 +72,6 @@ class Snake(CompiledEnv):
         board = np.zeros((len(envs), *self.spaces.images["board"]), np.float32)
         views.planes(self.boards, self.games, envs, board)
         return {"board": board}
-
-    def choices(self, envs: Ints, entities: Entities) -> dict[str, Choice]:  # noqa: ARG002
-        return dict.fromkeys(self.spaces.actions, Choice(leading(len(envs))))
 
     def scripted(self, name: str, envs: slice = ALL) -> Actions:
         indices = self._indices[envs]

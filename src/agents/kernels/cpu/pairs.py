@@ -62,11 +62,11 @@ def frame_means(counts: Ints, x: Floats) -> Floats:
 
 
 @array_jit
-def rows_at(counts: Ints, own_counts: Ints, positions: Ints | None) -> Ints:
-    """The rows at `own_counts` positions of each frame, or without positions its first ones."""
+def rows_at(counts: Ints, own_counts: Ints, positions: Ints) -> Ints:
+    """The rows at `own_counts` positions of each frame."""
     rows, start, filled = np.empty(own_counts.sum(), np.int64), 0, 0
     for frame, count in enumerate(counts):
         for i in range(own_counts[frame]):
-            rows[filled + i] = start + (i if positions is None else positions[filled + i])
+            rows[filled + i] = start + positions[filled + i]
         start, filled = start + count, filled + own_counts[frame]
     return rows
