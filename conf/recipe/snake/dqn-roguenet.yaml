@@ -1,6 +1,6 @@
 # @package _global_
 defaults: [/recipe/generic/dqn-roguenet@_global_, _self_]
-total_timesteps: 800_000
+total_timesteps: 1_200_000
 net:
   relpos_encoding: {extent: [8, 8], position_features: [x, y], per_entity_values: true}
 optim: {kind: muon, lr: 0.003, muon_lr: 0.005, bs: 1024}
