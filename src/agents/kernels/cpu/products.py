@@ -29,9 +29,10 @@ def transposed(matrix: Rows, rows: int, columns: int, scratch: Rows) -> tuple[Ro
     """A transposed copy at the start of some spare memory, and the rest of it."""
     result, rest = carve(scratch, columns, rows)
     one = simd.zeros(ONE, ONE)
-    for column in range(columns):
-        for row in range(rows):
-            store(at(result, 0, row), column, load(at(matrix, 0, column), row, one))
+    for first in range(0, rows, 16):  # a whole column of a wide matrix would evict itself from L1
+        for column in range(columns):
+            for row in range(first, min(first + 16, rows)):
+                store(at(result, 0, row), column, load(at(matrix, 0, column), row, one))
     return result, rest
 
 
