@@ -123,7 +123,8 @@ class Arena:
             results = share(function, groups)
             self._needs_team = self.compute.team.is_forked and len(groups) > 1
         else:
-            results = share(lambda _: [function(group) for group in groups], [0])[0]
+            with self.env.streak():
+                results = share(lambda _: [function(group) for group in groups], [0])[0]
         self._is_whole = True
         return results
 

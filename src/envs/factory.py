@@ -135,7 +135,7 @@ class EnvFactory:
             generators.lend(index, int(fold(np.uint64(key), np.uint64(start + index))), 0)
             return self._create(source, count)
 
-        with generators.borrowed(), blaming(f"building the env {config.name}"):
+        with generators, blaming(f"building the env {config.name}"):
             first = create(0)
             if batched := _as_batched(first):
                 require(batched.num_envs == count, f"{config.name} must hold `num_envs` envs")

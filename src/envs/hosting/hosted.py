@@ -15,7 +15,7 @@ from envs.classes import blaming, describe
 from envs.episodes import Episodes, tabulate
 from envs.errors import EnvError
 from envs.hosting.adapter import Adapter, Guest, Move, Outcome, Shown
-from envs.hosting.generators import GlobalGenerators
+from envs.hosting.generators import ONE_LOAN, GlobalGenerators
 from envs.streams import Keys, fold
 from envs.trees import leaves
 from envs.validation import check_options
@@ -76,6 +76,9 @@ class Hosted(VecEnv):
 
     def observe(self, envs: slice = ALL) -> Batch:
         return self._batch(self._seats[envs])
+
+    def streak(self) -> AbstractContextManager[None]:
+        return ONE_LOAN if self._generators else nullcontext()
 
     def figures(self, envs: slice = ALL) -> Episodes:
         return tabulate([seat.figures for seat in self._seats[envs]])
@@ -162,10 +165,8 @@ class Hosted(VecEnv):
         self, call: Callable[[_Seat, Any], T], seats: list[_Seat], items: Sequence[Any]
     ) -> list[T]:
         results: list[T] = []
-        turn: AbstractContextManager[None]
-        turn = self._generators.borrowed() if self._generators else nullcontext()
         try:
-            with turn:
+            with self._generators or nullcontext():
                 for seat, item in zip(seats, items, strict=True):
                     results.append(call(seat, item))
         except (Exception, SystemExit) as error:
