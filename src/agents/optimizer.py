@@ -51,7 +51,7 @@ class Optimizer:
 
     def step(self, gradient: Tensor, rate: Tensor) -> Tensor:
         """Step at `rate` times the configured learning rates. Returns the norm before clipping."""
-        norm = gradient.norm()
+        norm = torch.linalg.vector_norm(gradient)
         limit, split = self.config.max_grad_norm, self._split
         factor = (
             min(limit / (norm.item() + 1e-6), 1.0)

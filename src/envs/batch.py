@@ -108,7 +108,16 @@ def overlay(batch: Batch, actions: Actions, chosen: Bools, others: Actions) -> A
 
 def leading(size: int, count: int = 1) -> Places:
     """The first `count` entities of each frame, or each frame as the actor of a global action."""
+    if count == 1:
+        return Places(filled(size, 1), np.zeros(size, np.int64))
     return Places(*_leading(size, count))
+
+
+def filled(shape: int | tuple[int, ...], value: int, dtype: type = np.int64) -> NDArray[Any]:
+    """`np.full`, in a third of its time for the small arrays of one step."""
+    array: NDArray[Any] = np.empty(shape, dtype)
+    array.fill(value)
+    return array
 
 
 def no_entities(size: int) -> Entities:
@@ -125,12 +134,12 @@ def _leading(size: int, count: int) -> tuple[Ints, Ints]:
 def _places(counts: Ints, chosen: Bools) -> tuple[Ints, Ints]:
     found = np.zeros_like(counts)
     positions = np.empty(np.count_nonzero(chosen), np.int64)
-    row = filled = 0
+    row = taken = 0
     for frame, count in enumerate(counts):
         for position in range(count):
             if chosen[row + position]:
-                positions[filled] = position
+                positions[taken] = position
                 found[frame] += 1
-                filled += 1
+                taken += 1
         row += count
     return found, positions

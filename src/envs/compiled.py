@@ -8,7 +8,7 @@ import numpy as np
 from numba import literal_unroll
 from numpy.typing import DTypeLike, NDArray
 
-from envs.batch import Actions, Batch, Choice, Entities, Floats, Ints, leading
+from envs.batch import Actions, Batch, Bools, Choice, Doubles, Entities, Floats, Ints, leading
 from envs.errors import EnvError
 from envs.jit import jit, macro
 from envs.spaces import Categorical, Spaces
@@ -26,6 +26,7 @@ _COMMON_FIELDS: dict[str, DTypeLike] = {
     "terminated": np.bool_,
     "truncated": np.bool_,
 }
+_COMMON = np.dtype(list(_COMMON_FIELDS.items()), align=True)  # how every env's record begins
 
 
 class Sheet(NamedTuple):
@@ -97,6 +98,8 @@ class CompiledEnv(VecEnv):
             max_steps: truncates episodes.
         """
         self.num_envs, self.spaces, self.max_steps = num_envs, spaces, max_steps
+        if taken := sorted(_COMMON_FIELDS.keys() & (fields or {})):
+            raise EnvError(f"every game has the field {taken[0]!r}: give yours another name")
         record = np.dtype(list({**_COMMON_FIELDS, **(fields or {})}.items()), align=True)
         self.games: Games = np.zeros(num_envs, record)
         self.arrays = {
@@ -145,17 +148,14 @@ class CompiledEnv(VecEnv):
     def step(self, actions: Actions, envs: slice = ALL) -> Step:
         games, indices = self.games[envs], self._indices[envs]
         self._check(actions)
-        games["steps"] += 1
-        games["reward"] = games["terminated"] = games["truncated"] = 0
+        _open_step(common := games.getfield(_COMMON))
         self.advance(indices, actions)
-        reward, terminated = games["reward"].copy(), games["terminated"].copy()
-        truncated = (
-            games["truncated"] | (games["steps"] >= (self.max_steps or np.inf))
-        ) & ~terminated
-        training_reward = self.training_reward(games)
-        ended = indices[terminated | truncated]
+        reward, flags = np.empty(len(games)), np.empty((2, len(games)), np.bool_)
+        has_ended = _close_step(common, self.max_steps or 0, reward, flags)
+        terminated, truncated, training_reward = flags[0], flags[1], self.training_reward(games)
         final, metrics = None, {}
-        if len(ended):
+        if has_ended:
+            ended = indices[terminated | truncated]
             final, metrics = self.frames(ended), self.metrics(self.games[ended])
             self._restart(ended)
         obs = self.frames(indices)
@@ -208,3 +208,22 @@ class CompiledEnv(VecEnv):
                 raise EnvError(f"the action {name!r} is missing")
             if isinstance(space, Categorical) and not all_below(actions[name], len(space.labels)):
                 raise EnvError(f"the action {name!r} takes 0 to {len(space.labels) - 1}")
+
+
+@jit
+def _open_step(games: Games) -> None:
+    for game in games:
+        game.steps += 1
+        game.reward, game.terminated, game.truncated = 0.0, False, False
+
+
+@jit
+def _close_step(games: Games, max_steps: int, reward: Doubles, flags: Bools) -> bool:
+    """Copy out the rewards, and who terminated and who was truncated. Returns whether any was."""
+    has_ended = False
+    for i, game in enumerate(games):
+        is_cut = game.truncated or 0 < max_steps <= game.steps
+        reward[i], flags[0, i] = game.reward, game.terminated
+        flags[1, i] = is_cut and not game.terminated
+        has_ended |= is_cut or game.terminated
+    return has_ended

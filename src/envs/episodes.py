@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from envs.batch import Bools, Doubles, Ints
+from envs.jit import jit
 from envs.vector import ALL, Step
 
 Episodes = dict[str, NDArray[Any]]
@@ -32,8 +34,7 @@ class EpisodeCounter:
     def count(self, step: Step, envs: slice = ALL) -> Episodes:
         """Add a step, and return the episodes that it ended, in the order of their envs."""
         returns, lengths = self.returns[envs], self.lengths[envs]
-        returns += step.reward
-        lengths += 1 if step.idle is None else ~step.idle
+        _add_step(returns, lengths, step.reward, step.idle)
         if step.final is None:
             return {}
         ended = step.ended
@@ -42,6 +43,13 @@ class EpisodeCounter:
         )
         returns[ended], lengths[ended] = 0, 0
         return episodes
+
+
+@jit
+def _add_step(returns: Doubles, lengths: Ints, reward: NDArray[Any], idle: Bools | None) -> None:
+    for env in range(len(returns)):
+        returns[env] += reward[env]
+        lengths[env] += 1 if idle is None else not idle[env]
 
 
 def own(metrics: Mapping[str, NDArray[Any]]) -> Episodes:

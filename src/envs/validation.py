@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from envs.batch import Batch, Choice, Floats, Ints, Places
+from envs.batch import Batch, Choice, Floats, Ints, Places, filled
 from envs.errors import EnvError
 from envs.jit import array_jit, jit
 from envs.spaces import Action, Categorical, Continuous, SelectEntity, Spaces
@@ -81,7 +81,7 @@ def check_options(batch: Batch, where: Where = by_number) -> None:
         if targets is not None:
             options = np.repeat(targets.counts, actors.counts)
         elif allowed is not None:
-            options = np.full(len(allowed), allowed.shape[1])
+            options = filled(*allowed.shape)
         else:
             continue
         if (stuck := _first_stuck(options, None if allowed is None else allowed.ravel())) >= 0:

@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from envs.batch import Bools, Choice, Ints
+from envs.batch import Bools, Choice, Ints, filled
 from envs.errors import EnvError
 from envs.jit import jit
 from envs.spaces import Action, Categorical
@@ -21,7 +19,7 @@ class Options(NamedTuple):
 def options_of(space: Action, size: int, targets: Ints | None, allowed: Bools | None) -> Options:
     """`targets` are the counts of a select-entity action's."""
     if isinstance(space, Categorical):
-        targets = np.full(size, len(space.labels))
+        targets = filled(size, len(space.labels))
     assert targets is not None
     return Options(targets, None if allowed is None else allowed.ravel())
 

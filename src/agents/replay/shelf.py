@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from envs.batch import Ints
+from envs.batch import Ints, filled
 from envs.jit import array_jit
 from envs.trees import is_group, leaves, tree_map
 
@@ -120,7 +120,7 @@ class _Rows:
 
     def take(self, slots: Ints) -> Any:
         counts, rows = (
-            (np.ones(len(slots), np.int64), slots)
+            (filled(len(slots), 1), slots)
             if self._is_regular
             else _find(self._extents, slots, self._room)
         )
@@ -152,9 +152,9 @@ def _find(extents: Ints, slots: Ints, room: int) -> tuple[Ints, Ints]:
     counts = np.empty_like(slots)
     for i, slot in enumerate(slots):
         counts[i] = extents[slot, 1]
-    rows, filled = np.empty(counts.sum(), np.int64), 0
+    rows, taken = np.empty(counts.sum(), np.int64), 0
     for i, slot in enumerate(slots):
         first = extents[slot, 0] % room
         for row in range(first, first + counts[i]):
-            rows[filled], filled = row if row < room else row - room, filled + 1
+            rows[taken], taken = row if row < room else row - room, taken + 1
     return counts, rows

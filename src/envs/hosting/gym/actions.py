@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from envs.batch import Actions, Bools, Choice, leading
+from envs.batch import Actions, Bools, Choice, filled, leading
 from envs.errors import EnvError
 from envs.hosting.adapter import Move
 from envs.hosting.gym.parts import Part, nested, parts_of, ranges
@@ -111,7 +111,7 @@ class Decisions:
 
     def choices(self, masks: Sequence[Any]) -> dict[str, Choice]:
         """From each frame's mask, or None."""
-        actors, allowed = leading(len(masks)), np.ones((len(masks), self._stops[-1]), np.bool_)
+        actors, allowed = leading(len(masks)), filled((len(masks), self._stops[-1]), 1, np.bool_)
         for frame, mask in enumerate(masks):
             if mask is not None:
                 allowed[frame] = self._mask(mask)
