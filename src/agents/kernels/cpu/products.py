@@ -3,13 +3,15 @@
 from llvmlite.binding import get_host_cpu_features
 
 from agents.kernels.cpu import simd
-from agents.kernels.cpu.simd import ONE, Rows, Tile, add_to, load, store
+from agents.kernels.cpu.simd import ONE, Lanes, Rows, Tile, add_to, load, store
 from envs.jit import inline_jit, unchecked_jit
 
 NOTHING: Rows = (0, 0)
-_EIGHT, _SIXTEEN, _THIRTY_TWO = map(simd.lanes, (8, 16, 32))
-# Eight sums at a time keep the multipliers busy. The order of each is the same either way.
+_FOUR, _SIX, _EIGHT, _SIXTEEN, _THIRTY_TWO = map(simd.lanes, (4, 6, 8, 16, 32))
+# Eight sums at a time keep the multipliers busy, and twelve also hide the wait for a large `b`.
+# The order of each sum is the same either way.
 _HAS_WIDE_REGISTERS = bool(get_host_cpu_features().get("avx512f"))
+_DEEP = 64  # terms of a sum, from which on six rows at a time beat four
 
 
 @inline_jit
@@ -38,26 +40,48 @@ def transposed(matrix: Rows, rows: int, columns: int, scratch: Rows) -> tuple[Ro
 
 @inline_jit
 def _panel(
-    c: Rows, start: Rows, a: Rows, step: int, b: Rows, depth: int, j: int, like: Tile
+    c: Rows, start: Rows, a: Rows, step: int, b: Rows, depth: int, height: Lanes, like: Tile
 ) -> None:
-    """Four rows of `product` from column j on, as wide as `like`."""
-    one = simd.zeros(ONE, ONE)
-    c0 = c1 = c2 = c3 = like
+    """Four or six rows of `product`, as wide as `like`."""
+    one, is_tall = simd.zeros(ONE, ONE), len(height) == 6
+    c0 = c1 = c2 = c3 = c4 = c5 = like
     if start[0]:
-        start = at(start, 0, j)
         c0, c1 = load(start, 0, like), load(start, 1, like)
         c2, c3 = load(start, 2, like), load(start, 3, like)
-    b, c = at(b, 0, j), at(c, 0, j)
+        if is_tall:
+            c4, c5 = load(start, 4, like), load(start, 5, like)
     for k in range(depth):
         row, column = load(b, k, like), at(a, 0, k * step)
         c0 += load(column, 0, one) * row
         c1 += load(column, 1, one) * row
         c2 += load(column, 2, one) * row
         c3 += load(column, 3, one) * row
+        if is_tall:
+            c4 += load(column, 4, one) * row
+            c5 += load(column, 5, one) * row
     store(c, 0, c0)
     store(c, 1, c1)
     store(c, 2, c2)
     store(c, 3, c3)
+    if is_tall:
+        store(c, 4, c4)
+        store(c, 5, c5)
+
+
+@inline_jit
+def _strip(
+    c: Rows, start: Rows, a: Rows, step: int, b: Rows, m: int, depth: int, j: int, like: Tile
+) -> None:
+    """All rows of `product` from column j on, as wide as `like`. Its part of `b` stays in cache."""
+    c, start, b, i = at(c, 0, j), at(start, 0, j * (start[0] != 0)), at(b, 0, j), 0
+    while depth >= _DEEP and m - i >= 6 and m - i not in (8, 9):  # which are two fours
+        _panel(at(c, i), at(start, i), at(a, i), step, b, depth, _SIX, like)
+        i += 6
+    while i < m:
+        whole = i + 4 <= m  # otherwise all four rows of the panel are the same one
+        ci, si = (at(c, i)[0], c[1] * whole), (at(start, i)[0], start[1] * whole)
+        _panel(ci, si, (at(a, i)[0], a[1] * whole), step, b, depth, _FOUR, like)
+        i += 4 if whole else 1
 
 
 @unchecked_jit
@@ -66,19 +90,14 @@ def product(c: Rows, start: Rows, a: Rows, step: int, b: Rows, shape: tuple[int,
 
     `start` may be `NOTHING`, and n is a multiple of 8.
     """
-    (m, n, depth), i = shape, 0
+    m, n, depth = shape
     wide = n - n % 32 if _HAS_WIDE_REGISTERS else 0
-    while i < m:
-        whole = i + 4 <= m  # otherwise all four rows of the panel are the same one
-        ci, si = (at(c, i)[0], c[1] * whole), (at(start, i)[0], start[1] * whole)
-        ai = at(a, i)[0], a[1] * whole
-        for j in range(0, wide, 32):
-            _panel(ci, si, ai, step, b, depth, j, simd.zeros(ONE, _THIRTY_TWO))
-        for j in range(wide, n - 15, 16):
-            _panel(ci, si, ai, step, b, depth, j, simd.zeros(ONE, _SIXTEEN))
-        if n % 16:
-            _panel(ci, si, ai, step, b, depth, n - 8, simd.zeros(ONE, _EIGHT))
-        i += 4 if whole else 1
+    for j in range(0, wide, 32):
+        _strip(c, start, a, step, b, m, depth, j, simd.zeros(ONE, _THIRTY_TWO))
+    for j in range(wide, n - 15, 16):
+        _strip(c, start, a, step, b, m, depth, j, simd.zeros(ONE, _SIXTEEN))
+    if n % 16:
+        _strip(c, start, a, step, b, m, depth, n - 8, simd.zeros(ONE, _EIGHT))
 
 
 @inline_jit
