@@ -8,6 +8,7 @@ from pathlib import Path
 from envs.errors import ConfigError, UserError, require
 from envs.settings import build
 from experiments.config.overrides import changed
+from experiments.wording import printable_lines
 
 
 @contextmanager
@@ -19,7 +20,7 @@ def plain_errors() -> Iterator[None]:
         print(str(stop) or "interrupted", file=sys.stderr)
         sys.exit(getattr(stop, "exit_code", 130))
     except (UserError, OSError, MemoryError) as error:
-        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+        print(printable_lines(f"error: {str(error) or 'out of memory'}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from envs.extras import require_extra
 from experiments.command import plain_errors, settings_from_arguments
+from experiments.wording import printable
 
 
 @dataclass(kw_only=True)
@@ -29,5 +30,5 @@ if __name__ == "__main__":
         from experiments.enn.conversion import convert
 
         for note in convert(Path(request.source).expanduser(), Path(request.out).expanduser()):
-            print(f"note: {note}")
+            print(printable(f"note: {note}"))
         print(f"wrote {request.out}")

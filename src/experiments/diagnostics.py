@@ -10,6 +10,7 @@ import torch
 from torch import profiler
 
 from envs.files import write_atomically
+from experiments.wording import printable_lines
 
 _SKIPPED, _TRACED = 2, 3  # updates
 
@@ -17,7 +18,7 @@ _SKIPPED, _TRACED = 2, 3  # updates
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # A live display swaps the stream, so that lines appear above it.
-        print(f"{record.levelname.lower()}: {self.format(record)}", file=sys.stderr)
+        print(f"{record.levelname.lower()}:", printable_lines(self.format(record)), file=sys.stderr)
 
 
 @contextmanager

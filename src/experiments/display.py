@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agents.learner import Metrics
-from experiments.wording import figures
+from experiments.wording import figures, printable_lines
 
 _BARS, _TREND_WIDTH = "▁▂▃▄▅▆▇█", 40
 _LIVE_SECONDS, _PLAIN_SECONDS = 0.25, 5.0  # between refreshes
@@ -61,7 +61,7 @@ class Display:
         """Show a banner or a result."""
         if self._is_live:
             self._live.stop()
-            rows = {name: Text(str(value), overflow="fold") for name, value in facts.items()}
+            rows = {name: _text(str(value)) for name, value in facts.items()}
             self.console.print(_panel(title, rows))
         else:
             self.say(
@@ -70,7 +70,7 @@ class Display:
 
     def say(self, message: str) -> None:
         """Show a line of text as it is."""
-        self.console.print(Text(message), soft_wrap=True)
+        self.console.print(_text(message), soft_wrap=True)
 
     def update(self, metrics: Metrics, done: float) -> None:
         """Take in an update's metrics, and the share of the run that is now done."""
@@ -113,7 +113,7 @@ class Display:
             "time spent": ", ".join(f"{name} {s / total:.0%}" for name, s in self._spent.items()),
         }
         bar = ProgressBar(total=1, completed=self._done, width=_TREND_WIDTH)
-        texts = {name: Text(row) for name, row in rows.items() if row}
+        texts = {name: _text(row) for name, row in rows.items() if row}
         return _panel("training", {"progress": Text(self._progress().strip()), "": bar, **texts})
 
 
@@ -126,9 +126,14 @@ def sparkline(values: list[float]) -> str:
     return "".join(_BARS[round(height)] for height in heights)
 
 
+def _text(words: str, style: str = "") -> Text:
+    """Envs name their own figures, and saved files their own settings."""
+    return Text(printable_lines(words), style, overflow="fold")
+
+
 def _panel(title: str, rows: Mapping[str, RenderableType]) -> Panel:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="cyan", no_wrap=True)
     for name, row in rows.items():
-        table.add_row(Text(name), row)
-    return Panel(table, title=Text(title, "bold"), title_align="left", border_style="dim")
+        table.add_row(_text(name), row)
+    return Panel(table, title=_text(title, "bold"), title_align="left", border_style="dim")

@@ -40,6 +40,7 @@ from experiments.command import plain_errors
 from experiments.config.compose import PACKAGE, PRIMARY, explained, from_hydra, load_config
 from experiments.config.overrides import SECTIONS, for_hydra
 from experiments.folder import as_yaml
+from experiments.wording import printable_lines
 
 
 @hydra.main(f"pkg://{PACKAGE}", PRIMARY, version_base="1.3")
@@ -52,7 +53,7 @@ def job(composed: DictConfig) -> None:
     try:
         _train(composed)
     except UserError as error:  # exiting would take the other jobs along; Hydra waits for them
-        print(f"job {HydraConfig.get().job.num} failed: {error}", file=sys.stderr)
+        print(printable_lines(f"job {HydraConfig.get().job.num} failed: {error}"), file=sys.stderr)
         raise
 
 

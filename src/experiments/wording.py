@@ -26,3 +26,8 @@ def number(value: float) -> str:
 def printable(text: str) -> str:
     """Text with what a terminal would act on written out."""
     return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
+
+
+def printable_lines(text: str) -> str:
+    """The same, but with its line breaks."""
+    return "\n".join(map(printable, text.split("\n")))

@@ -3,6 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
+from envs.errors import UserError
+from experiments.command import plain_errors
 from experiments.display import Display, sparkline
 
 METRICS = {
@@ -27,6 +29,20 @@ def test_shows_progress_and_keeps_text_as_text(terminal, monkeypatch):
     ):
         assert shown in text
     assert ("rollout 25%, update 75%" in text) == ("\x1b" in text) == terminal
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_escape_codes_are_written_out(terminal, monkeypatch, capsys):
+    monkeypatch.setenv("TERM", "xterm")
+    console, code = Console(file=io.StringIO(), force_terminal=terminal, width=100), "\x1b]0;x"
+    with Display(console) as display:
+        display.facts(code, {code: code})
+        display.update(METRICS | {f"episode/{code}": 1.0}, 0.25)
+    with pytest.raises(SystemExit), plain_errors():
+        raise UserError(f"one\n{code}")
+    assert code not in console.file.getvalue()
+    assert console.file.getvalue().count(r"\x1b]0;x") >= 4
+    assert capsys.readouterr().err == "error: one\n\\x1b]0;x\n"
 
 
 def test_the_trend_spans_the_whole_run():
