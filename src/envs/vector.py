@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -72,10 +71,6 @@ class VecEnv(ABC):
     @abstractmethod
     def observe(self, envs: slice = ALL) -> Batch:
         """The current frames. Changes nothing."""
-
-    def streak(self) -> AbstractContextManager[None]:
-        """A context for many steps in a row by one thread, in which they may cost less."""
-        return nullcontext()
 
     def snapshot(self, envs: slice = ALL) -> Snapshot:  # noqa: ARG002
         """A copy of all state, generators included. Without one, a resumed run starts afresh."""

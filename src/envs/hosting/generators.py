@@ -3,64 +3,35 @@
 import random
 import sys
 import threading
-from typing import Any
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-
-class _Loan:
-    """A stretch after which `random` and torch's generator are as they were when first lent.
-
-    Loans nest, and the outermost puts them back. That takes as long as a quick env's step, so a
-    rollout makes one loan of all its steps.
-    """
-
-    def __init__(self) -> None:
-        self._turn, self._depth = threading.RLock(), 0
-        self._owed: list[tuple[Any, Any]] = []  # how to set a state, and the state
-
-    def __enter__(self) -> None:
-        self._turn.acquire()
-        self._depth += 1
-
-    def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        while self._owed and not self._depth:
-            put_back, state = self._owed.pop()
-            put_back(state)
-        self._turn.release()
-
-    def save(self) -> None:
-        """Call this before changing the generators."""
-        if not self._owed:
-            self._owed.append((random.setstate, random.getstate()))
-            if generator := _torch_generator():
-                self._owed.append((generator.set_state, generator.get_state()))
-
-
-ONE_LOAN = _Loan()
+_TURN = threading.RLock()
 
 
 class GlobalGenerators:
     """Gives each env its own stream from `random`, `numpy.random` and torch's default generator.
 
     NumPy's state can be swapped. The other two are seeded before every step, which is cheaper than
-    saving them. Call `lend` inside `with` this object, which puts the generators back.
+    saving them. Call `lend` inside `with` this object, after which they are as they were.
     """
 
     def __init__(self, count: int) -> None:
         self._states = [np.random.MT19937(0) for _ in range(count)]
-        self._torch = _torch_generator()
+        torch = sys.modules.get("torch")  # an env that draws from it has imported it
+        self._torch = torch and torch.default_generator
 
     def __enter__(self) -> None:
-        ONE_LOAN.__enter__()
-        ONE_LOAN.save()
-        self._own = get_bit_generator()
+        _TURN.acquire()
+        self._own = get_bit_generator(), random.getstate(), self._torch and self._torch.get_state()
 
     def __exit__(self, *_: object) -> None:
-        set_bit_generator(self._own)
-        ONE_LOAN.__exit__()
+        set_bit_generator(self._own[0])
+        random.setstate(self._own[1])
+        if self._torch:
+            self._torch.set_state(self._own[2])
+        _TURN.release()
 
     def lend(self, env: int, key: int, step: int) -> None:
         """Set the generators for a step of the episode that `key` names. Step 0 is the reset."""
@@ -71,8 +42,3 @@ class GlobalGenerators:
         random.seed(seed)
         if self._torch:
             self._torch.manual_seed(seed ^ seed >> 32)  # it reads only the low half
-
-
-def _torch_generator() -> Any:
-    torch = sys.modules.get("torch")  # an env that draws from it has imported it
-    return torch and torch.default_generator

@@ -4,7 +4,7 @@ import json
 import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from envs.classes import blaming, describe
 from envs.episodes import Episodes, tabulate
 from envs.errors import EnvError
 from envs.hosting.adapter import Adapter, Guest, Move, Outcome, Shown
-from envs.hosting.generators import ONE_LOAN, GlobalGenerators
+from envs.hosting.generators import GlobalGenerators
 from envs.streams import Keys, fold
 from envs.trees import leaves
 from envs.validation import check_options
@@ -76,9 +76,6 @@ class Hosted(VecEnv):
 
     def observe(self, envs: slice = ALL) -> Batch:
         return self._batch(self._seats[envs])
-
-    def streak(self) -> AbstractContextManager[None]:
-        return ONE_LOAN if self._generators else nullcontext()
 
     def figures(self, envs: slice = ALL) -> Episodes:
         return tabulate([seat.figures for seat in self._seats[envs]])

@@ -184,19 +184,6 @@ def test_global_generators_give_each_env_its_own_stream():
         assert len(set(drawn)) == len(drawn) > 20
 
 
-def test_a_streak_changes_no_step_and_puts_the_generators_back_at_its_end():
-    env, before = hosted(Yard, 3), (random.getstate(), torch.get_rng_state().tolist())
-    np.random.seed(5)
-    steps, drawn = [], []
-    with env.streak():
-        for time in range(9):
-            steps += play(env, 1, start=time)
-            drawn.append(np.random.rand())
-    assert (random.getstate(), torch.get_rng_state().tolist()) == before
-    assert drawn == list(np.random.RandomState(5).rand(9))
-    np.testing.assert_equal(steps, play(hosted(Yard, 3), 9))
-
-
 def test_a_snapshot_is_restored_by_playing_again():
     env, other = hosted(Yard, 5), hosted(Yard, 5)
     play(env, 11)
