@@ -15,7 +15,7 @@ from envs.captures import Recording
 from envs.episodes import EpisodeCounter
 from envs.errors import require
 from envs.streams import Keys, fold, keys_for
-from envs.validation import Where, check_features, check_finite, check_structure
+from envs.validation import Where, check_alike, check_features, check_finite, check_structure
 from envs.vector import Step, VecEnv, even_slices
 
 _ENVS_PER_GROUP = {"cpu": 256, "cuda": 8192}  # as many as stay in cache, or keep a GPU busy
@@ -65,6 +65,7 @@ class Arena:
         first = env.reset(self._seeds)
         check_structure(env.spaces, first, env.num_envs, self.where(0))
         check_features(env.spaces, first, self.where(0))
+        self._first = first.select(np.arange(1))
 
     def describe(self) -> dict[str, str]:
         """For the banner."""
@@ -86,6 +87,7 @@ class Arena:
         if self.validate:
             check_structure(self.env.spaces, step.obs, envs.stop - envs.start, where)
         check_finite(self.env.spaces, step, where)
+        check_alike(self._first, step)
         return step
 
     def numbers(self, envs: slice) -> Ints:
@@ -123,8 +125,7 @@ class Arena:
             results = share(function, groups)
             self._needs_team = self.compute.team.is_forked and len(groups) > 1
         else:
-            with self.env.streak():
-                results = share(lambda _: [function(group) for group in groups], [0])[0]
+            results = share(lambda _: [function(group) for group in groups], [0])[0]
         self._is_whole = True
         return results
 

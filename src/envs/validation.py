@@ -75,6 +75,19 @@ def check_structure(spaces: Spaces, batch: Batch, size: int, where: Where = by_n
     check_options(batch, where)
 
 
+def check_alike(first: Batch, step: Step) -> None:
+    """Refuse frames that could not be stored beside an env's first."""
+    for name, image in first.images.items():
+        for batch in (step.obs, step.final or step.obs):
+            if (dtype := batch.images[name].dtype) != image.dtype:
+                raise EnvError(f"the image {name!r} changed from {image.dtype} to {dtype}")
+    if (first.entities.visible is None) != (step.obs.entities.visible is None):
+        raise EnvError("an env must give `visible` always or never")
+    for name, choice in first.choices.items():
+        if (choice.allowed is None) != (step.obs.choices[name].allowed is None):
+            raise EnvError(f"an env must give the mask of {name!r} always or never")
+
+
 def check_options(batch: Batch, where: Where = by_number) -> None:
     """Refuse an actor that is allowed nothing, in a batch that is otherwise well formed."""
     for name, (actors, allowed, targets) in batch.choices.items():

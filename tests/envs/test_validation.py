@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from envs.errors import EnvError
-from envs.validation import check_features, check_structure
+from envs.validation import check_alike, check_features, check_structure
+from envs.vector import Step
 from support.worlds import RICH, random_batch
 
 
@@ -66,3 +67,21 @@ def test_a_non_finite_feature_names_its_env_and_entity():
     batch.global_features[2] = -np.inf
     with pytest.raises(EnvError, match="env 12 shows -inf as the global feature 'clock'"):
         check_features(RICH, batch, where)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: with_entities(x, visible=None), "`visible` always or never"),
+        (lambda x: with_choice(x, "move", allowed=None), "'move' always or never"),
+        (lambda x: x._replace(images={"map": np.zeros((3, 2, 2, 1), np.uint8)}), "'map' changed"),
+    ],
+)
+def test_frames_must_be_laid_out_as_the_first_were(change, message):
+    batch = random_batch(0, 3)
+    batch = batch._replace(images={"map": np.zeros((3, 2, 2, 1), np.float32)})
+    others = *[np.zeros(3)] * 4, None, {}
+    check_alike(batch, Step(batch, *others))
+    for first, later in ((batch, change(batch)), (change(batch), batch)):
+        with pytest.raises(EnvError, match=message):
+            check_alike(first, Step(later, *others))

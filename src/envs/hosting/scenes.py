@@ -172,8 +172,10 @@ def pack_entities(spaces: Spaces, rows: Sequence[Sequence[Any]]) -> Entities | N
 
 def stacked(values: Sequence[Any], shape: Sequence[int], what: str, *, pixels: bool = False) -> Any:
     """One array from a value of each frame: float32, unless `pixels` lets bytes stay bytes."""
-    keeps = pixels and getattr(values[0], "dtype", None) == np.uint8
-    array = _numbers(np.array, values, np.uint8 if keeps else np.float32)
+    are_bytes = {getattr(x, "dtype", None) == np.uint8 for x in values} if pixels else {False}
+    if len(are_bytes) > 1:
+        raise EnvError(f"{what} is uint8 in some frames and not in others")
+    array = _numbers(np.array, values, np.uint8 if True in are_bytes else np.float32)
     if array is None or array.shape[1:] != tuple(shape):
         found = f"{values[0]!r:.200}" if array is None else f"the shape {list(array.shape[1:])}"
         raise EnvError(f"{what} must be numbers of the shape {list(shape)}, not {found}")

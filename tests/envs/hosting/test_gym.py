@@ -205,6 +205,44 @@ def test_vector_envs_pass_on_masks_and_settings(mode):
     assert env.env.envs[2].log == [5]
 
 
+class Closing(gymnasium.Env):
+    """Ends after a step, in a frame with the mask `last`."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def __init__(self, last, terminates):
+        self.last, self.terminates = np.int8(last), terminates
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {"action_mask": np.int8([1, 1])}
+
+    def step(self, action):
+        return np.ones(1, np.float32), 1.0, self.terminates, True, {"action_mask": self.last}
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+@pytest.mark.parametrize(
+    ("last", "terminates", "kept"), [([1, 0], 0, [1, 0]), ([0, 0], 0, [0, 0]), ([1, 0], 1, [1, 1])]
+)
+def test_a_truncated_episodes_last_frame_keeps_its_mask(mode, last, terminates, kept):
+    def single():
+        return Closing(last, bool(terminates))
+
+    def vector(num_envs):
+        return SyncVectorEnv([single] * num_envs, autoreset_mode=mode)
+
+    env = hosted(vector if mode else single, 2)
+    assert play(env, 1)[0].final.choices["action"].allowed.tolist() == [kept] * 2
+    learner = make_ppo(env, net={"kind": "mlp"}, steps=4, optim={"bs": 8})
+    assert np.isfinite(learner.step(1.0)["loss/value"])
+
+
+def test_an_image_is_bytes_in_all_frames_or_in_none():
+    image = np.zeros((8, 8, 1), np.uint8)
+    with pytest.raises(EnvError, match="uint8 in some frames and not in others"):
+        read(Box(0, 255, image.shape, np.uint8), image, image + 0.5)
+
+
 def test_a_registered_vector_env_is_used_only_when_asked_for():
     config = {"kind": "gymnasium", "id": "CartPole-v1"}
     native, singles = hosted(None, 4, vectorized=True, **config), hosted(None, 4, **config)

@@ -124,9 +124,9 @@ class GymAdapter(Translator, Adapter):
         except (TypeError, ValueError):
             wanted = "an observation, a number, terminated, truncated and an info"
             raise EnvError(f"step must return {wanted}, not {result!r:.200}") from None
-        if terminated or truncated:
-            return (obs, None), reward, bool(terminated), bool(truncated), figures_in(info)
-        return (obs, self._mask(guest, info)), reward, False, False, None
+        seen = obs, None if terminated else self._mask(guest, info)
+        figures = figures_in(info) if terminated or truncated else None
+        return seen, reward, bool(terminated), bool(truncated), figures
 
     def render(self, guest: Guest) -> Picture | None:
         return picture_of(guest)  # type: ignore[no-any-return]

@@ -87,10 +87,13 @@ class GymVector(VecEnv):
         ended, final, metrics = terminated | truncated, None, {}
         self._resetting = np.zeros_like(ended)
         if envs := np.flatnonzero(ended).tolist():
-            last = [x for x, _ in self._shown]
+            last = self._shown
             if self._mode is AutoresetMode.SAME_STEP:
-                last, info = info["final_obs"], info.get("final_info", {})
-            final = self._translator.batch([(last[env], None) for env in envs])
+                final_obs, info = info["final_obs"], info.get("final_info", {})
+                last = list(zip(final_obs, self._masks_in(info), strict=True))
+            final = self._translator.batch(
+                [last[env] if truncated[env] else (last[env][0], None) for env in envs]
+            )
             metrics = tabulate([figures_in(_own_info(info, env)) for env in envs])
             self._start_again(ended, action)
         return Step(self.observe(), reward, reward, terminated, truncated, final, metrics, idle)
@@ -114,13 +117,16 @@ class GymVector(VecEnv):
     def _seen(self, obs: Any, info: Mapping[str, Any]) -> list[Seen]:
         masks: Any = [None] * self.num_envs
         if "action_mask" in info:
-            wanted = {key: info[key] for key in ("action_mask", "_action_mask") if key in info}
-            masks = [_own_info(wanted, env).get("action_mask") for env in range(self.num_envs)]
+            masks = self._masks_in(info)
         elif owner := next((x for x in layers(self.env) if hasattr(x, "action_masks")), None):
             masks = owner.action_masks()
         elif self._singles_have_masks:
             masks = self._call("action_masks")
         return list(zip(iterate(self.env.observation_space, obs), masks, strict=True))
+
+    def _masks_in(self, info: Mapping[str, Any]) -> list[Any]:
+        wanted = {key: info[key] for key in ("action_mask", "_action_mask") if key in info}
+        return [_own_info(wanted, env).get("action_mask") for env in range(self.num_envs)]
 
     def _call(self, name: str, *arguments: Any) -> Any:
         return self.env.unwrapped.call(name, *arguments)  # type: ignore[attr-defined]
