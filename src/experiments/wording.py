@@ -31,3 +31,9 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> str:
     """The same, but with its line breaks."""
     return "\n".join(map(printable, text.split("\n")))
+
+
+def gist(problem: str) -> str:
+    """A message on one line. If its first leads into a traceback, the last names the error."""
+    first, *others = problem.splitlines() or [""]
+    return f"{first} {others[-1].strip()}" if others and first.endswith(":") else first

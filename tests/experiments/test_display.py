@@ -6,6 +6,7 @@ from rich.console import Console
 from envs.errors import UserError
 from experiments.command import plain_errors
 from experiments.display import Display, sparkline
+from experiments.wording import gist
 
 METRICS = {
     **{"step": 5000, "seconds": 10.0, "frames_per_second": 512.4, "episode/return": 1.5},
@@ -49,3 +50,8 @@ def test_the_trend_spans_the_whole_run():
     assert sparkline([0, 7, 3]) == "▁█▄"
     assert sparkline([0.0] * 500 + [1.0] * 500) == "▁" * 20 + "█" * 20
     assert sparkline([2.0]) == "▁"
+
+
+def test_the_gist_of_a_traceback_names_the_error():
+    assert gist("env 0 failed:\nTraceback:\n  ...\nKeyError: 3") == "env 0 failed: KeyError: 3"
+    assert gist("no such key\nThese exist: a") == "no such key"

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from experiments.intervals import of_mean
 from experiments.results.groups import Group, compare
 from experiments.results.runs import Record
-from experiments.wording import number, printable
+from experiments.wording import gist, number, printable
 
 _MOST_ROWS = 40
 
@@ -41,7 +41,7 @@ def show_problems(runs: Sequence[Record]) -> None:
     """Print a line for each run that did not finish."""
     for run in runs:
         if run.problem:
-            print(printable(f"{run.status}: {run.name}: {run.problem.splitlines()[0]}"))
+            print(printable(f"{run.status}: {run.name}: {gist(run.problem)}"))
 
 
 def mean_and_interval(values: np.ndarray) -> list[str]:

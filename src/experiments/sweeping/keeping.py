@@ -23,7 +23,7 @@ from envs.errors import UserError
 from envs.settings import build
 from experiments.config.schema import TrainConfig
 from experiments.folder import CONFIG_FILE, JOB_FILE, SUMMARY_FILE, cause_of, note_failure
-from experiments.wording import printable
+from experiments.wording import gist, printable
 
 LEASH_FILE, LOG_FILE = ".sweep", "log.txt"
 _LOOK_SECONDS = 0.2
@@ -51,7 +51,7 @@ def keep(_composed: DictConfig, *, root: Path | None, sweeper: int) -> None:
     cause = _answer(pid, link)
     if cause:
         note_failure(folder, cause)
-        outcome = f"failed: {cause.splitlines()[0]}"
+        outcome = f"failed: {gist(cause)}"
     else:
         outcome = "finished" if (folder / SUMMARY_FILE).exists() else "saved"
     print(printable(f"{job['name']}: {outcome}"), flush=True)
