@@ -41,14 +41,14 @@ class Descent:
         epsilon: float = EPSILON,
     ) -> None:
         self.config, self.network, self.compute, self.figures = config, network, compute, figures
-        matrices = network.hidden_matrices()
+        matrices = [x for x in network.hidden_matrices() if x.requires_grad]
         require(
             matrices or config.kind != "muon",
             "muon trains the layers inside the encoder, and there are none: set optim=adamw",
         )
         self.optimizers = [
             Optimizer(config, own, matrices, fused=compute.on_numba, epsilon=epsilon)
-            for own in network.parts()
+            for own in ([x for x in whole if x.requires_grad] for whole in network.parts())
         ]
         self.parameters = [p for optimizer in self.optimizers for p in optimizer.parameters]
         self._sizes = [len(optimizer.weights) for optimizer in self.optimizers]

@@ -13,8 +13,9 @@ from agents.muzero.model import Model
 from agents.muzero.policy import SearchPolicy
 from agents.muzero.quick_step import quick_step
 from agents.muzero.support import centres, two_hot, unsquash
-from agents.nets.bodies import Body
+from agents.nets.bodies import MLP
 from agents.nets.config import NetConfig
+from agents.nets.encoder import Encoder
 from agents.replay.buffer import ENDED
 from envs.captures import Capture
 from envs.errors import UserError
@@ -274,6 +275,7 @@ def test_a_loaded_muzero_searches_unless_told_not_to(tmp_path):
         ("env=minesweeper algo=dqn", "actors, and DQN and MuZero need one|has 2 actions"),
         ("env=cherry_pick algo=muzero", "no entities to select"),
         ("algo=dqn ppo.gamma=0.5", "the algorithm is dqn"),
+        ("algo=dqn net@vf_net=mlp", "the algorithm is dqn"),
         ("algo=ppo dqn.gamma=0.5", "go together with algo=dqn"),
         ("algo=dqn replay.alpha=0.5", "prioritised is false"),
         ("algo=muzero muzero.search.c_puct=2", "the search is gumbel"),
@@ -310,15 +312,20 @@ def test_each_algorithm_and_network_trains_in_bfloat16(tmp_path, algo, net):
     assert logged(run.folder)[-1]["optim/grad_norm"] > 0
 
 
-class Restless(Body):
+class Restless(MLP):
     def __init__(self, inputs):
-        super().__init__()
-        self.width = 8
-        layers = torch.nn.Linear(inputs, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(0.3)
-        self.layers = torch.nn.Sequential(*layers)
+        super().__init__(inputs, [8])
+        self.layers.extend([torch.nn.BatchNorm1d(8), torch.nn.Dropout(0.3)])
 
-    def forward(self, x):
-        return self.layers(x)
+
+class HalfFrozen(Encoder):
+    def __init__(self, spaces):
+        super().__init__()
+        self.width, self.free = 8, torch.nn.Linear(8, 8)
+        self.frozen = torch.nn.Linear(len(spaces.global_features), 8).requires_grad_(False)
+
+    def forward(self, context):
+        return context.per_frame(self.free(self.frozen(context.global_features)))
 
 
 def rays_learner(*overrides):
@@ -368,3 +375,53 @@ def test_a_large_replay_is_saved_in_several_pieces(monkeypatch):
 def test_a_warm_up_that_ends_before_the_first_update_is_refused():
     with pytest.raises(UserError, match=r"raise it above replay\.min_fill"):
         load_config(["algo=dqn", "replay.min_fill=500", "optim.lr_warmup_steps=500"])
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "muzero"])
+def test_frozen_weights_stay_as_they_are(monkeypatch, algo):
+    monkeypatch.setattr("agents.nets.bodies.HalfFrozen", HalfFrozen, raising=False)
+    own = [x for x in SMALL if algo != "ppo" or not x.startswith("replay")]
+    net = "net._target_=agents.nets.bodies.HalfFrozen", "optim.weight_decay=0.1"
+    learner = learner_for(*own, "env=gymnasium", "env.id=CartPole-v1", f"algo={algo}", *net)
+    encoder = learner.policy.network.encoder
+    frozen, free = encoder.frozen.weight.clone(), encoder.free.weight.clone()
+    learner.step(1.0)
+    assert torch.equal(encoder.frozen.weight, frozen) and not torch.equal(encoder.free.weight, free)
+    if algo != "ppo":  # so that weights that are loaded later reach the target
+        assert learner.method.target.network.encoder.frozen.weight is encoder.frozen.weight
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 1), (1, 0)])
+def test_muzeros_weights_bring_the_settings_of_their_model(tmp_path, before, after):
+    job = *SMALL, "env=gymnasium", "env.id=CartPole-v1", "algo=muzero", "total_timesteps=256"
+    model = "muzero={latent:24,bins:11,value_limit:100,dynamics:{kwargs:{hidden:[16]}}}"
+    run = fit(load_config([*job, model, f"muzero.consistency_coef={before}"]), folder=tmp_path)
+    policy = learner_for(
+        *job, f"init_from={run.folder}", f"muzero.consistency_coef={after}", "muzero.gamma=0.5"
+    ).policy
+    own, source = policy.network, run.policy.network
+    assert (own.muzero.gamma, own.muzero.value_limit, bool(own.projection)) == (0.5, 100, after)
+    assert torch.equal(own.centres, source.centres)
+    assert torch.equal(own.change.weight, source.change.weight)
+
+
+def test_a_recipes_networks_can_be_swapped():
+    body = "muzero.dynamics._target_=agents.nets.bodies.ResNet", "~muzero.dynamics.kwargs.hidden"
+    job = "env=gymnasium", "env.id=CartPole-v1", "recipe=cumind", "net=mlp", *body
+    model = learner_for(*job).policy.network
+    assert (type(model.encoder).__name__, type(model.dynamics).__name__) == ("FlatNet", "ResNet")
+
+
+class Blink(envs.Env):
+    spaces = envs.Spaces(entities={"Me": ["x"]}, actions={"a": envs.Categorical(["0", "1"])})
+
+    def reset(self, rng):
+        return envs.Observation(entities={"Me": {0: [0]}}, asks={"a": envs.Ask(actors="Me")})
+
+    def step(self, actions):
+        return envs.Observation(entities={"Me": {0: [1]}}, asks={}, truncated=True)
+
+
+def test_a_run_with_nothing_to_learn_from_says_so(tmp_path):
+    with pytest.raises(UserError, match="no move can be learned from"):
+        fit(load_config([*SMALL, "env=custom", "algo=dqn"]), env=Blink, folder=tmp_path)

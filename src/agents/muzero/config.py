@@ -8,6 +8,8 @@ from agents.replay.config import BootstrapConfig
 from agents.search.config import SearchConfig
 from envs.errors import require_among, require_positive, require_within
 
+MODEL_KEYS = ("latent", "bins", "value_limit", "dynamics", "prediction")  # they go with the weights
+
 
 @dataclass(kw_only=True)
 class BodyConfig:

@@ -1,5 +1,7 @@
 """MuZero's three networks: representation, dynamics and prediction."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -47,7 +49,7 @@ class Model(Network):
             )
             self.projection = nn.Linear(latent, latent) if muzero.consistency_coef else None
         bodies = self.dynamics, self.prediction
-        self._foreign += [x for x in bodies if not isinstance(x, MLP | ResNet)]
+        self._foreign += [x for x in bodies if type(x) not in (MLP, ResNet)]
         self.register_buffer(
             "centres", torch.from_numpy(centres(muzero.bins, muzero.value_limit)), persistent=False
         )
@@ -76,6 +78,15 @@ class Model(Network):
     def expected(self, logits: Tensor) -> Floats:
         """[B] the numbers that some logits stand for."""
         return unsquash((logits.detach().softmax(1) @ self.centres).cpu().numpy())
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *others: Any) -> None:
+        """Only the consistency loss has a projection, so weights may come with or without one."""
+        for name in ("weight", "bias"):
+            if self.projection is None:
+                state.pop(f"{prefix}projection.{name}", None)
+            else:
+                state.setdefault(f"{prefix}projection.{name}", getattr(self.projection, name))
+        super()._load_from_state_dict(state, prefix, *others)
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         inner = [x for body in (self.dynamics, self.prediction) for x in body.parameters()]

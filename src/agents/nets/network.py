@@ -40,7 +40,7 @@ class Network(nn.Module):
             yield
         self.encoders = [x for x in self.children() if isinstance(x, Encoder)]
         self._foreign: list[nn.Module] = [
-            x for x in self.encoders if not isinstance(x, RogueNet | FlatNet)
+            x for x in self.encoders if type(x) not in (RogueNet, FlatNet)
         ]
         self._normalisers = [m for m in self.modules() if isinstance(m, Normaliser)]
         self._queries = sorted({who for encoder in self.encoders for who in encoder.queries})

@@ -20,7 +20,7 @@ from agents.stored import StoredPolicy
 from envs.batch import Floats, Ints
 from envs.captures import Samples
 from envs.episodes import Episodes, join_episodes, training_figures
-from envs.errors import require
+from envs.errors import EnvError, require
 from envs.streams import fold, key_for
 
 _FRAMES_A_STEP = 1000  # at least; each step is a line of metrics
@@ -111,6 +111,11 @@ class ReplayLearner:
                 self._learn_scales(8 * _MEASURED_FRAMES)
             for _ in range(due):
                 self.update(rate, config.beta + (1 - config.beta) * done * config.anneal_beta)
+        if not self.replay.usable and self.steps > self.frames:
+            raise EnvError(
+                "no move can be learned from, as every episode is truncated after one, in a frame "
+                "that asks for nothing: name that frame's actor, or terminate instead"
+            )
         if self.explorer.recording:
             self.explorer.recording.keep(samples)
         metrics = training_figures(join_episodes(episodes))

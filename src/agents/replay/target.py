@@ -10,13 +10,14 @@ from agents.replay.config import BootstrapConfig
 
 
 class Target[Net: Network]:
-    """It shares the network's normalisers and buffers."""
+    """It shares the network's normalisers, buffers and frozen weights."""
 
     def __init__(self, config: BootstrapConfig, network: Net, descent: Descent) -> None:
         self._config, (self._optimizer,) = config, descent.optimizers
         self.weights, self.version = self._optimizer.weights.clone(), 0  # how often they have moved
         copies: dict[int, Any] = {id(x): x for x in network.modules() if isinstance(x, Normaliser)}
         copies |= {id(x): x for x in network.buffers()}
+        copies |= {id(x): x for x in network.parameters() if not x.requires_grad}
         self.network = deepcopy(network, copies).requires_grad_(False)
         parameters = self._optimizer.parameters
         for own, view in zip(

@@ -25,6 +25,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from agents.grpo.config import require_language_models
+from agents.muzero.config import MODEL_KEYS
 from agents.nets.config import KINDS
 from envs.classes import name_of, refuse_code_from
 from envs.config import EnvConfig
@@ -143,7 +144,7 @@ def from_hydra(
     kind = "custom" if net.get("kind") == "auto" and net.get("_target_") else net.get("kind")
     algo = _algo(data, named_values(overrides))
     if data.get("init_from"):
-        saved = (_saved_nets(data)["net"] or {}).get("kind")
+        saved = (_saved_policy(data).get("net") or {}).get("kind")
         kind, verb = saved if kind == "auto" else kind, "needs" if saved == "lm" else "cannot take"
         require(
             (saved == "lm") == (algo == "grpo"),
@@ -197,9 +198,8 @@ def _try_task(config: EnvConfig, source: "Source | None", path: str) -> None:
         EnvFactory(config, source, path=path).task().close()
 
 
-def _saved_nets(data: Mapping[str, Any]) -> dict[str, Any]:
-    saved = read_config(find_checkpoint(str(data["init_from"])) / "policy.json")
-    return {name: saved.get(name) for name in ("net", "vf_net")}
+def _saved_policy(data: Mapping[str, Any]) -> dict[str, Any]:
+    return read_config(find_checkpoint(str(data["init_from"])) / "policy.json")
 
 
 def _resumed(run: Path, overrides: Sequence[str]) -> TrainConfig:
@@ -224,20 +224,19 @@ def check(
 ) -> TrainConfig:
     """Type and check plain data, and refuse overrides that would have no effect."""
     data, named = deepcopy(dict(data)), named_values(overrides)
-    # Weights bring the settings of their network, unless the user chose another option for it.
-    if named.get("init_from") and named.get("net", "roguenet") in KINDS:
-        data |= {name: x for name, x in _saved_nets(data).items() if f"net@{name}" not in named}
-        kind = (data["net"] or {}).get("kind")
-        require(named.get("net", kind) == kind, f"init_from holds net={kind}: leave net= out")
-        data = changed(data, [x for x in overrides if re.match(r"\+*(net\.|net=\{|vf_net[.=])", x)])
+    net = data["net"] if named.get("net") in ("roguenet", "cnn", "mlp") else {}
+    if net.get("_target_") and net["kind"] != "custom" and "net._target_" not in named:
+        net |= {"_target_": None, "kwargs": {}}  # the option replaces a recipe's class
+    if named.get("init_from"):
+        data = _inherit(data, named, overrides)
     _fill_in(data, named)
     config = build(TrainConfig, data)
     if config.grpo:
         variables.share_token(config.env)
     is_waiting = not (source or config.env.id)  # for its env, which decides the network
-    for key, value in flatten(named):
+    for key, value in () if is_waiting else flatten(named):
         for unused, why in config.unused().items():
-            is_moot = value is not None and is_among(key, [unused]) and not is_waiting
+            is_moot = value is not None and is_among(key.split("@")[-1], [unused])
             require(not is_moot, f"{key} has no effect here, as {why}: leave it out")
     for path, env in (("env", config.env), ("eval.env", config.eval and config.eval.env)):
         if env and (path == "env" or env != config.env):
@@ -253,6 +252,23 @@ def check(
         if (found := getattr(owner, name, None)) and is_local.get(name, bool)(found):
             setattr(owner, name, str(Path(found).expanduser().absolute()))
     return config
+
+
+def _inherit(
+    data: dict[str, Any], named: Mapping[str, Any], overrides: Sequence[str]
+) -> dict[str, Any]:
+    """Weights bring the settings of their network, unless the user chose another option for it."""
+    saved, sections = _saved_policy(data), []
+    if named.get("net", "roguenet") in KINDS:
+        data |= {name: saved.get(name) for name in ("net", "vf_net") if f"net@{name}" not in named}
+        kind = (data["net"] or {}).get("kind")
+        require(named.get("net", kind) == kind, f"init_from holds net={kind}: leave net= out")
+        sections += [r"net\.", r"net=\{", "vf_net[.=]"]
+    if saved.get("muzero") and _algo(data, named) == "muzero":
+        own = {key: x for key, x in saved["muzero"].items() if key in MODEL_KEYS}
+        data["muzero"] = (data.get("muzero") or {}) | own
+        sections += ["muzero[.=]"]
+    return changed(data, [x for x in overrides for s in sections if re.match(rf"\+*{s}", x)])
 
 
 def _fill_in(data: dict[str, Any], named: Mapping[str, Any]) -> None:
