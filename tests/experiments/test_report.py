@@ -176,3 +176,10 @@ def test_load_runs_gives_every_run_and_every_update(runs):
     updates = load_runs(runs, updates=True)
     assert len(updates) == 15 * 20
     assert updates.query("run == 'low2' and step == 10")["episode/return"].item() == 1
+
+
+def test_runs_of_unnamed_envs_are_seeds_only_under_one_name(tmp_path):
+    for seed, name in enumerate(("run", "run", "same", "same")):
+        write_run(tmp_path / str(seed), seed, seed, env=None, name=name)
+    found = compare(find_runs(tmp_path), "auto", maximise=True)
+    assert [x.groups[0].scores.tolist() for x in found] == [[0], [1], [2, 3]]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from experiments.config.schema import INCIDENTAL, is_among
+from envs.errors import require
+from experiments.config.schema import INCIDENTAL, TrainConfig, is_among
 from experiments.results.runs import Record, chosen_metric
 
 _NO_SETTING = (*INCIDENTAL, "seed", "data_dir")
@@ -41,7 +42,7 @@ def compare(runs: Sequence[Record], metric: str, *, maximise: bool) -> list[Comp
     """Scores of different envs say nothing of one another, so each env has its own."""
     comparisons = []
     readable = [run for run in runs if run.settings]
-    for env, own in _by(readable, lambda run: str(run.settings.get("env.id"))).items():
+    for env, own in _by(readable, _env_of).items():
         figure = chosen_metric(metric, evaluates=any("eval/return" in run.summary for run in own))
         families = list(_by(own, lambda run: repr(sorted(_settings(run).items()))).values())
         settings = only_differences([_settings(family[0]) for family in families])
@@ -55,6 +56,13 @@ def compare(runs: Sequence[Record], metric: str, *, maximise: bool) -> list[Comp
     return comparisons
 
 
+def check_metric(runs: Sequence[Record], metric: str) -> None:
+    """Refuse a figure that none of the finished runs has."""
+    known = ", ".join({name: None for run in runs for name in run.summary})
+    is_found = metric == "auto" or any(run.score(metric) is not None for run in runs)
+    require(is_found or not known, f"no run has a figure {metric}. Known: {known}")
+
+
 def only_differences(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Each of some settings without the keys on which all agree."""
     keys = {key: None for own in settings for key in own}
@@ -65,6 +73,13 @@ def only_differences(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, An
 def as_text(value: Any) -> str:
     """A value as an override would give it."""
     return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+
+
+def _env_of(run: Record) -> str:
+    """A function has no id, so its runs go together only under a `name` that the user chose."""
+    name = run.settings.get("name", TrainConfig.name)
+    label = run.name if name == TrainConfig.name else name
+    return str(run.settings.get("env.id") or f"the unnamed env of {label}")
 
 
 def _settings(run: Record) -> dict[str, str]:

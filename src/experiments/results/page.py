@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from envs.errors import require
 from experiments.folder import VIDEO_FILE, file_name
 from experiments.results import charts
-from experiments.results.groups import Comparison, Group, compare
+from experiments.results.groups import Group, check_metric, compare
 from experiments.results.runs import USUAL_CURVE, Record
 from experiments.results.statistics import (
     ENOUGH_SEEDS,
@@ -48,7 +48,7 @@ def page(runs: Sequence[Record], *, title: str, metric: str, curve: str, maximis
         checked.append(run)
         curves[run.name] = {x: charts.thinned(columns[x], columns[curve]) for x in charts.AXES}
     comparisons, pictures = compare(checked, metric, maximise=maximise), dict[str, bytes]()
-    _check_metric(checked, comparisons, metric)
+    check_metric(checked, metric)
     _check_curve(curves, curve)
 
     def picture(name: str, figure: Figure) -> str:
@@ -94,14 +94,6 @@ def page(runs: Sequence[Record], *, title: str, metric: str, curve: str, maximis
         enough=ENOUGH_SEEDS,
     )
     return Page(html, pictures)
-
-
-def _check_metric(runs: Sequence[Record], comparisons: Sequence[Comparison], metric: str) -> None:
-    known = ", ".join({name: None for run in runs for name in run.summary})
-    is_found = any(len(group.scores) for own in comparisons for group in own.groups)
-    require(
-        is_found or not known or metric == "auto", f"no run has a figure {metric}. Known: {known}"
-    )
 
 
 def _check_curve(curves: dict[str, Any], curve: str) -> None:

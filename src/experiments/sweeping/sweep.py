@@ -17,6 +17,7 @@ from envs.extras import require_extra
 from envs.settings import build
 from experiments.config.overrides import for_hydra
 from experiments.folder import SUMMARY_FILE, default_folder
+from experiments.results.groups import check_metric
 from experiments.results.ranking import show_ranking
 from experiments.results.runs import read_run
 from experiments.sweeping.baselines import check_baselines, show_against_baselines
@@ -60,6 +61,7 @@ def sweep(context: HydraContext, composed: DictConfig, arguments: Sequence[str])
         show = show_against_baselines if config.baselines else show_ranking
         show([read_run(job.folder, root) for job in jobs], config.metric, maximise=config.maximise)
     _conclude(jobs, root)
+    check_metric([read_run(job.folder, root) for job in jobs], config.metric)
 
 
 def _root(composed: DictConfig, shared: Sequence[str], first: Sequence[str]) -> Path:
