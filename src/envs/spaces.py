@@ -1,6 +1,6 @@
 """What an env shows and which decisions it asks for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -14,7 +14,8 @@ _FAR = 1e6  # a bound beyond this only says that there is none
 
 
 def _names(names: Sequence[str], what: str) -> tuple[str, ...]:
-    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+    is_list = isinstance(names, Iterable) and not isinstance(names, str)
+    if not (is_list and all(isinstance(name, str) for name in names)):
         raise EnvError(f"{what} must be a list of names, not {names!r}")
     return tuple(names)
 

@@ -18,7 +18,7 @@ from agents.nets.normaliser import Normaliser
 from agents.nets.roguenet import RogueNet
 from envs.batch import Batch
 from envs.classes import find_class
-from envs.errors import require
+from envs.errors import ConfigError, require
 from envs.settings import loose_keywords
 from envs.spaces import Spaces
 from envs.trees import tree_map
@@ -56,6 +56,8 @@ class Network(nn.Module):
                 torch.default_generator.manual_seed(int(dropout_key))
         with compute.autocast():
             found = [encoder(context) for encoder in self.encoders]
+        for encoder, encoding in zip(self.encoders, found, strict=True) if self._foreign else ():
+            _check_result(encoder, encoding)
         return context, tree_map(Tensor.float, found) if compute.bf16 else found
 
     def prepare(self, batch: Batch) -> tuple[Frames[np.ndarray], np.ndarray]:
@@ -101,4 +103,16 @@ def make_encoder(config: NetConfig, spaces: Spaces, path: str) -> Encoder:
     )
     encoder: Encoder = cls(spaces, **loose_keywords(cls, config.kwargs, f"{path}.kwargs", skip=1))
     require(hasattr(encoder, "width"), f"{config._target_} must set `width`, that of its results")
+    is_lazy = any(map(nn.parameter.is_lazy, encoder.parameters()))
+    require(not is_lazy, f"{config._target_} has lazy layers: work their sizes out from the spaces")
     return encoder
+
+
+def _check_result(encoder: Encoder, result: object) -> None:
+    name = type(encoder).__name__
+    if not isinstance(result, Encoding):
+        wanted = "an Encoding, such as context.per_frame(vectors)"
+        raise ConfigError(f"{name} must return {wanted}, not a {type(result).__name__}")
+    for x in result:
+        if x.dim() != 2 or x.shape[1] != encoder.width:
+            raise ConfigError(f"{name} has width={encoder.width}, but returns {list(x.shape)}")
