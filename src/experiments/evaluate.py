@@ -17,7 +17,7 @@ from pathlib import Path
 from envs.errors import require
 from experiments.command import out_path, plain_errors, settings_from_arguments
 from experiments.config.schema import EvalConfig
-from experiments.folder import write_json
+from experiments.folder import INDEX_FILE, JOB_FILE, SUMMARY_FILE, run_around, write_json
 from experiments.playing import USAGE, Playing
 
 
@@ -37,7 +37,10 @@ class Request(Playing):
 
 def evaluate(request: Request) -> None:
     """Play, show the scores and write them."""
-    video, out = out_path(request.video, "video", ".gif"), out_path(request.out, "out")
+    video, out = out_path(request.video, "video", ".gif"), out_path(request.out, "out", ".json")
+    if out and out.exists() and run_around(out):
+        is_own = out.name in (SUMMARY_FILE, JOB_FILE) or (out.parent / INDEX_FILE).exists()
+        require(not is_own, f"{out} belongs to a run: choose another out=")
     capture = Path(request.capture).expanduser() if request.capture else None
     require(
         not (capture and capture.exists()), f"{capture} already exists: choose another capture="
@@ -56,10 +59,10 @@ def evaluate(request: Request) -> None:
     from experiments.wording import worded
 
     shown = worded(scores)
-    if capture and capture.exists():
+    if capture:
         from envs.captures import Capture
 
-        size = Capture(capture).size
+        size = Capture(capture).size if capture.exists() else 0
         limit = ", which is all that capture_samples allows" * (size == request.capture_samples)
         shown["captured"] = f"{size:,} frames{limit}"
     Display().facts(request.checkpoint or str(request.baseline), shown)

@@ -132,7 +132,8 @@ def claim(path: Path, *, resume: bool) -> Iterator[RunFolder]:
         raise ConfigError(
             f"{path} is a checkpoint, not a run folder: use init_from= to start from it"
         )
-    if resume and not (path / "checkpoints").is_dir():
+    is_emptied = (path / SUMMARY_FILE).exists() and not latest_checkpoint(path)
+    if resume and (is_emptied or not (path / "checkpoints").is_dir()):
         raise ConfigError(f"{path} has lost its checkpoints: use config= to run it anew")
     (path / "checkpoints").mkdir(exist_ok=True)
     with _locked(path):

@@ -1,6 +1,6 @@
 """Builds the learner that a config describes."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,13 @@ from agents.muzero.method import MuZero
 from agents.muzero.model import Model
 from agents.nets.actor_critic import ActorCritic
 from agents.nets.config import NetConfig
+from agents.nets.network import Network
 from agents.policy import NetworkPolicy
 from agents.ppo.learner import PPO
 from agents.ppo.rollout import Collector
 from agents.replay.explorer import Explorer
 from agents.replay.learner import Method, ReplayLearner
+from agents.stored import StoredPolicy
 from envs.captures import Recording
 from envs.classes import find_class
 from envs.errors import ConfigError, require
@@ -26,6 +28,7 @@ from envs.spaces import Continuous, SelectEntity, Spaces
 from envs.text import TextTask
 from envs.vector import VecEnv
 from experiments.checkpoint import load_agent, load_weights, read_facts
+from experiments.config.overrides import differing, flatten
 from experiments.config.schema import TrainConfig
 from experiments.folder import find_checkpoint, latest_checkpoint
 from experiments.ranks import Ranks
@@ -159,6 +162,8 @@ def _start_from(checkpoint: Path, policy: LearnedPolicy, spaces: Spaces) -> None
         isinstance(source.network, Model) == isinstance(getattr(policy, "network", None), Model),
         f"MuZero's network fits no other algorithm, so {checkpoint} cannot start this run",
     )
+    if isinstance(policy, StoredPolicy):
+        _check_shapes(checkpoint, source.network, policy.network)
     if isinstance(policy, NetworkPolicy) and bool(policy.network.value_config) != bool(
         source.network.value_config
     ):
@@ -169,3 +174,15 @@ def _start_from(checkpoint: Path, policy: LearnedPolicy, spaces: Spaces) -> None
             )
     else:
         load_weights(policy, checkpoint)
+
+
+def _check_shapes(checkpoint: Path, source: Network, own: Network) -> None:
+    """Name the settings that keep saved weights from fitting."""
+
+    def shapes(network: Network) -> dict[str, object]:
+        return {name: x.shape for name, x in network.encoder.state_dict().items()}
+
+    saved = dict(flatten(asdict(source.config)))
+    keys = differing(asdict(source.config), asdict(own.config))
+    there = ", ".join(f"net.{key}={saved.get(key)}" for key in keys)
+    require(not keys or shapes(source) == shapes(own), f"the weights of {checkpoint} need {there}")

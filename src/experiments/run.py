@@ -22,7 +22,7 @@ from experiments.agent import for_users
 from experiments.assembly import Parts, assemble
 from experiments.banner import banner
 from experiments.checkpoint import read_facts, restore, sound_checkpoint
-from experiments.config.compose import with_env
+from experiments.config.compose import as_edited, with_env
 from experiments.config.schema import TrainConfig
 from experiments.curriculum import Curriculum, plain_data
 from experiments.diagnostics import logging_from, tracing
@@ -76,9 +76,13 @@ def fit(
     if (ranks := joined()) and ranks.rank:
         return follow_leader(ranks, env)
     # A checked copy, to record choices in.
-    config = with_env(config, env) if env else build(TrainConfig, asdict(config))
+    config = with_env(config, env) if env else build(TrainConfig, as_edited(config))
     check_installed(config)
     path = config.resume or folder or default_folder(config.data_dir, config.env.name, config.name)
+    require(
+        not folder or Path(folder).expanduser().resolve() == Path(path).expanduser().resolve(),
+        f"a resumed run stays in {path}: to go on in {folder}, copy it there and resume that",
+    )
     if ranks:
         ranks.broadcast((asdict(config), str(path)))
     with logging_from(config.log_level), _naming_memory(config), ExitStack() as stack:
@@ -224,10 +228,16 @@ class _Training:
             def after_update(metrics: Metrics, _done: float) -> None:
                 for chore in chores:
                     chore()
-                if on_update and isinstance(settings := on_update(metrics), Mapping):
-                    plain = plain_data(settings)
-                    curriculum.apply(plain)
-                    loop.progress.env_settings |= plain
+                try:
+                    answer = on_update and on_update(metrics)
+                    settings = plain_data(answer) if isinstance(answer, Mapping) else None
+                except Exception:  # the learner is whole between updates
+                    shared.save()
+                    raise
+                if settings is not None:
+                    curriculum.apply(settings)
+                    loop.progress.env_settings |= settings
 
             listeners = [*loop.listeners, after_update]
-            return replace(loop, learner=learner, evaluator=evaluator, listeners=listeners).run()
+            shared = replace(loop, learner=learner, evaluator=evaluator, listeners=listeners)
+            return shared.run()

@@ -35,9 +35,16 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from envs.errors import UserError
+from envs.errors import UserError, require
 from experiments.command import plain_errors
-from experiments.config.compose import PACKAGE, PRIMARY, explained, from_hydra, load_config
+from experiments.config.compose import (
+    PACKAGE,
+    PRIMARY,
+    explained,
+    from_hydra,
+    load_config,
+    own_folder,
+)
 from experiments.config.overrides import SECTIONS, for_hydra
 from experiments.folder import as_yaml
 from experiments.wording import printable_lines
@@ -60,7 +67,7 @@ def job(composed: DictConfig) -> None:
 def _train(composed: DictConfig) -> None:
     launch = HydraConfig.get()
     folder = Path(launch.runtime.output_dir)
-    is_named = launch.mode is not RunMode.RUN or "hydra.run.dir" in str(launch.overrides.hydra)
+    is_named = "hydra.run.dir" in str(launch.overrides.hydra)
     try:
         with chdir(launch.runtime.cwd):
             config = from_hydra(composed, list(launch.overrides.task))
@@ -68,7 +75,8 @@ def _train(composed: DictConfig) -> None:
 
         # Hydra named the folder before any saved config or recipe had its say.
         is_apt = "config" not in composed and config.data_dir == composed.data_dir
-        fit(config, folder=folder if is_named or is_apt else None)
+        is_apt |= launch.mode is not RunMode.RUN
+        fit(config, folder=folder if is_named or (is_apt and not config.resume) else None)
     finally:
         with suppress(OSError):  # Hydra makes the folder even for a run that never uses it
             folder.rmdir()
@@ -85,12 +93,6 @@ def _show_help() -> None:
         print(textwrap.fill(f"    {group}: {', '.join(names)}", 100, subsequent_indent=" " * 8))
 
 
-def _show_config(overrides: list[str], folder: str | None) -> None:
-    """Hydra's own `--cfg job` would leave out the recipe."""
-    search = [f"hydra.searchpath=['{Path(folder).absolute()}']"] if folder else []
-    print(as_yaml(asdict(load_config([*overrides, *search]))), end="")
-
-
 def main() -> None:
     """Run the command line."""
     overrides = [x for x in sys.argv[1:] if re.match(r"~|[^-].*=", x, re.DOTALL)]
@@ -100,7 +102,11 @@ def main() -> None:
     )
     parser.add_argument("--cfg", "-c")
     parser.add_argument("--config-dir", "-cd")
+    parser.add_argument("--config-name", "-cn", "--config-path", "-cp", dest="primary")
     known, others = parser.parse_known_args(flags)
+    require(not known.primary, "name a config with config=FILE, or a folder with --config-dir")
+    if known.config_dir:
+        own_folder(known.config_dir)
     if {"-h", "--help"} & set(flags):
         _show_help()
     elif "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
@@ -108,8 +114,10 @@ def main() -> None:
         from experiments.run import follow_leader
 
         follow_leader(Ranks())  # which needs no arguments, and none of the leader's files
-    elif known.cfg == "job" and not others:
-        _show_config(overrides, known.config_dir)
+    elif known.cfg in ("job", "all"):  # Hydra's own would leave out the recipe
+        is_plain = known.cfg == "job" and {*others} <= {"--resolve"}
+        require(is_plain, "use --cfg job or --cfg hydra, with no flag but --config-dir")
+        print(as_yaml(asdict(load_config(overrides, config_dir=known.config_dir))), end="")
     else:
         sys.argv[1:] = [*for_hydra(overrides), *flags]  # Hydra wants overrides side by side
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come back here, to be put plainly

@@ -7,7 +7,7 @@ from envs.captures import Capture, CaptureError, write_part
 from envs.errors import ConfigError
 from experiments import fit, load_config
 from experiments.evaluate import Request, evaluate
-from support.runs import TINY, logged, saved_weights, tiny_config
+from support.runs import TINY, Crash, crash_if, logged, saved_weights, tiny_config
 
 SMALL = [x for x in TINY if not x.startswith(("env=", "net."))]
 YARD = ["env=custom", "env.id=support.guests:Yard", "net.d_model=16", "net.n_head=2"]
@@ -79,10 +79,8 @@ def test_cloning_takes_every_kind_of_action_and_resumes_exactly(tmp_path, loss):
     own = f"clone={{capture:'{tmp_path / 'teacher'}',loss:{loss},epochs:6}}", "optim.bs=16"
     config = load_config([*YARD, *CLONE, *own, "eval.episodes=1", "checkpoint.interval=1"])
     whole = fit(config, folder=tmp_path / "whole")
-    with pytest.raises(ZeroDivisionError):
-        fit(
-            config, folder=tmp_path / "parts", on_update=lambda metrics: 1 / (metrics["step"] < 700)
-        )
+    with pytest.raises(Crash):
+        fit(config, folder=tmp_path / "parts", on_update=crash_if(lambda step: step >= 700))
     fit(load_config([f"resume={tmp_path / 'parts'}"]))
     assert saved_weights(tmp_path / "parts") == saved_weights(whole.folder)
     first, *_, last = (line["loss/clone"] for line in logged(whole.folder))

@@ -18,7 +18,7 @@ import yaml
 from envs.errors import ConfigError, UserError
 from experiments import evaluate, fit, load_config, load_policy, play
 from support.language import Echo
-from support.runs import logged, run_command, saved_weights
+from support.runs import Crash, logged, run_command, saved_weights
 
 CHESS = ["env=chess", "algo=grpo", "net=lm"]
 SMALL = ["grpo={num_generations:2,train_every:4,total_games:12,save_every:1,max_new_tokens:12}"]
@@ -135,11 +135,11 @@ GAMES = ["env.kwargs={group:game,opponent:self,max_plies:6}", "self_play={interv
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, small, overrides, device):
     def stop(metrics):
         if metrics["step"] == 8:
-            raise InterruptedError
+            raise Crash
 
     config = load_config([*small, *overrides, f"device={device}"])
     whole = fit(config, folder=tmp_path / "whole")
-    with pytest.raises(InterruptedError):
+    with pytest.raises(Crash):
         fit(config, folder=tmp_path / "broken", on_update=stop)
     resumed = fit(load_config([f"resume={tmp_path / 'broken'}", "threads=1"]))
     assert saved_weights(resumed.folder) == saved_weights(whole.folder)
@@ -265,12 +265,14 @@ def test_the_manuals_task_trains_from_python_and_a_class_by_name(tmp_path, tiny_
 
 def test_an_evaluation_of_entities_saves_only_the_games_that_it_scores():
     request = evaluate.Request(
-        baseline="coach", env={"id": "chess"}, episodes=6, games="kept", out="out"
+        baseline="coach", env={"id": "chess"}, episodes=6, games="kept", out="out.json"
     )
     evaluate.evaluate(request)
     rewards = [json.loads(x)["reward"] for x in Path("kept/games.jsonl").read_text().splitlines()]
     assert len(rewards) == 6
-    assert sum(rewards) / 6 == pytest.approx(json.loads(Path("out").read_text())["eval/return"])
+    assert sum(rewards) / 6 == pytest.approx(
+        json.loads(Path("out.json").read_text())["eval/return"]
+    )
 
 
 def test_a_line_of_the_file_that_sets_nothing_is_refused(tmp_path):

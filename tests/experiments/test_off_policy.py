@@ -24,7 +24,7 @@ from envs.snake.views import RAY_SPACES
 from experiments import fit, load_config, load_policy
 from experiments.learners import make_learner
 from experiments.playing import Playing
-from support.runs import logged, saved_weights
+from support.runs import Crash, crash_if, logged, saved_weights
 
 ALGOS = pytest.mark.parametrize("algo", ["dqn", "muzero"])
 SMALL = [
@@ -223,11 +223,12 @@ def test_a_resumed_run_is_exact_on_any_cores_and_writes_only_new_frames(tmp_path
     ]
     whole = fit(load_config(settings), folder=tmp_path / "whole")
 
-    def crash(metrics):
-        assert metrics["step"] < 3000
-
-    with pytest.raises(AssertionError):
-        fit(load_config([*settings, "threads=2"]), folder=tmp_path / "cut", on_update=crash)
+    with pytest.raises(Crash):
+        fit(
+            load_config([*settings, "threads=2"]),
+            folder=tmp_path / "cut",
+            on_update=crash_if(lambda step: step >= 3000),
+        )
     resumed = fit(load_config([f"resume={tmp_path / 'cut'}"]))
     assert saved_weights(resumed.folder) == saved_weights(whole.folder)
     assert [x["optim/lr"] for x in logged(resumed.folder)] == [

@@ -19,7 +19,7 @@ from experiments import fit, load_config, load_policy
 from experiments.checkpoint import CheckpointError
 from experiments.evaluation import Evaluator
 from experiments.signals import Interrupted
-from support.runs import logged, saved_weights, tiny_config
+from support.runs import Crash, crash_if, logged, saved_weights, tiny_config
 
 SCHEDULES = ("eval.interval=128", "checkpoint.interval=64")
 
@@ -34,16 +34,8 @@ def copied(finished, tmp_path):
     return shutil.copytree(finished.folder, tmp_path / "copy", symlinks=True)
 
 
-class StopError(Exception):
-    pass
-
-
 def stop_at(step):
-    def on_update(metrics):
-        if metrics["step"] == step:
-            raise StopError
-
-    return on_update
+    return crash_if(lambda now: now == step)
 
 
 def test_the_run_folder(finished):
@@ -119,7 +111,7 @@ def test_resuming_matches_an_unbroken_run(tmp_path, stop, device):
     config = tiny_config("eval.interval=null", "checkpoint.interval=128", f"device={device}")
     config.fused_kernels = config.cuda_graphs = True
     unbroken = fit(config, folder=tmp_path / "unbroken")
-    with pytest.raises(StopError):
+    with pytest.raises(Crash):
         fit(config, folder=tmp_path / "broken", on_update=stop_at(stop))
     resumed = fit(load_config([f"resume={tmp_path / 'broken'}"]))
     assert saved_weights(resumed.folder) == saved_weights(unbroken.folder)
@@ -170,14 +162,14 @@ def test_resuming_a_finished_run_keeps_its_scores_and_one_without_checkpoints_is
     assert logged(copied) == lines
 
 
-@pytest.mark.parametrize("trouble", [StopError, Interrupted])
+@pytest.mark.parametrize("trouble", [RuntimeError, Interrupted])
 def test_a_failed_or_interrupted_evaluation_costs_no_training(
     finished, tmp_path, monkeypatch, trouble
 ):
     def evaluate(*_):
         if trouble is Interrupted:
             signal.raise_signal(signal.SIGTERM)
-        raise StopError
+        raise RuntimeError
 
     with monkeypatch.context() as patch, pytest.raises(trouble):
         patch.setattr(Evaluator, "evaluate", evaluate)
@@ -202,7 +194,7 @@ def test_init_from_starts_a_new_run_from_the_weights(finished, tmp_path):
     run = fit(tiny_config(*frozen, "seed=5"), folder=tmp_path / "new")
     assert all(map(torch.equal, *[r.policy.network.parameters() for r in (run, finished)]))
     assert load_config(["env=multi_snake", frozen[-1]]).net == load_config(finished.folder).net
-    with pytest.raises(CheckpointError, match="size mismatch"):
+    with pytest.raises(ConfigError, match=r"need net\.relpos_encoding\.extent=\[10, 10\]"):
         fit(tiny_config(*frozen, "net.relpos_encoding.extent=[1,1]"), folder=tmp_path / "other")
 
 

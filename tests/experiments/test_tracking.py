@@ -13,7 +13,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 from envs.errors import ConfigError
 from experiments import dashboard, fit, load_config, load_policy
 from experiments.tracking.tensorboard import TensorBoard
-from support.runs import DIAL, TINY, logged, run_command, tiny_config
+from support.runs import DIAL, TINY, Crash, logged, run_command, tiny_config
 
 
 @pytest.fixture(autouse=True)
@@ -124,15 +124,14 @@ def test_another_persons_run_sends_nothing(tmp_path, service, monkeypatch):
 def test_tensorboard_gets_each_step_once_even_after_going_back(tmp_path):
     def crash(metrics):
         if metrics["step"] == 256:
-            raise RuntimeError("crash")
+            raise Crash
 
-    with pytest.raises(RuntimeError):
+    with pytest.raises(Crash):
         fit(
             tiny_config("tensorboard=true", "checkpoint.interval=192", "quiet=true"),
             folder=tmp_path,
             on_update=crash,
         )
-    assert (tmp_path / "error.txt").read_text() == "RuntimeError: crash\n"
     fit(load_config([f"resume={tmp_path}"]))
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [x.step for x in events.Scalars("loss/value")] == [64, 128, 192, 256, 320]

@@ -17,6 +17,18 @@ DIAL = [
 ]
 
 
+class Crash(BaseException):
+    """Ends a run without a checkpoint, as a kill would."""
+
+
+def crash_if(is_due):
+    def on_update(metrics):
+        if is_due(metrics["step"]):
+            raise Crash
+
+    return on_update
+
+
 def tiny_config(*overrides):
     return experiments.load_config([*TINY, *overrides])
 

@@ -205,7 +205,8 @@ class Workers(VecEnv):
         return join(self._call("scripted", envs, lambda _: (name,)))  # type: ignore[no-any-return]
 
     def configure(self, settings: Mapping[str, Any]) -> None:
-        self._ask("configure", dict.fromkeys(self._workers, (settings,)))
+        for worker in self._workers:  # in turn, so that a refusal leaves no answer unread
+            self._ask("configure", {worker: (settings,)})
 
     def render(self, env: int) -> Picture | None:
         ((worker, _, own),) = self._shares(slice(env, env + 1))

@@ -10,8 +10,9 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,31 +59,61 @@ OmegaConf.register_new_resolver("variable", variables.variable, replace=True)
 
 
 def load_config(
-    source: Sequence[str] | str | os.PathLike[str] = (), overrides: Sequence[str] = ()
+    source: Sequence[str] | str | os.PathLike[str] = (),
+    overrides: Sequence[str] = (),
+    *,
+    config_dir: str | os.PathLike[str] | None = None,
 ) -> TrainConfig:
     """A config from overrides as on the command line, or from a saved config or run folder.
 
     Args:
         source: overrides such as `["env=snake", "optim.lr=1e-3"]`, or a path.
         overrides: changes to single values, after a path.
+        config_dir: a folder of more options and recipes, as `--config-dir` names.
     """
     if isinstance(source, str | os.PathLike):
+        require(not config_dir, "config_dir has no effect on a saved config: leave it out")
         return _saved(changed(_to_repeat(Path(source)), overrides), overrides)
-    config = _composed([*source, *overrides])
-    vars(config)[_ORIGIN] = [*source, *overrides], asdict(config)
+    folder = own_folder(config_dir) if config_dir else None
+    config = _composed([*source, *overrides], folder)
+    vars(config)[_ORIGIN] = [*source, *overrides], folder, asdict(config)
     return config
+
+
+def own_folder(name: str | os.PathLike[str]) -> Path:
+    """A user's config folder. Hydra looks there last, so it must not repeat a built-in name."""
+    folder = Path(name).expanduser().absolute()
+    require(folder.is_dir(), f"the config folder {folder} does not exist")
+    for root in (Path(str(files(x))) for x in (PACKAGE, "experiments.sweeps")):
+        for file in root.glob("*/**/*.yaml"):
+            own = folder / file.relative_to(root)
+            is_hidden = own.exists() and not own.samefile(file)
+            require(not is_hidden, f"{own} would lose to the built-in one: give it another name")
+    return folder
+
+
+def as_edited(config: TrainConfig) -> dict[str, Any]:
+    """`asdict` with any attributes that were set by mistake, so that `build` can name them."""
+
+    def plain(value: Any) -> Any:
+        if not is_dataclass(value):
+            return deepcopy(value)
+        return {name: plain(x) for name, x in vars(value).items() if name != _ORIGIN}
+
+    require(isinstance(config, TrainConfig), f"expected a load_config(...), not {config!r:.100}")
+    return dict(plain(config))
 
 
 def with_env(config: TrainConfig, env: "Source") -> TrainConfig:
     """A config for an env that is given from Python. It keeps what was named or changed by hand."""
     require(callable(env), f"env must be a class or function that builds envs, not {env!r:.100}")
-    data, name = asdict(config), name_of(env)
-    overrides, composed = vars(config).get(_ORIGIN, ([], None))
+    data, name = as_edited(config), name_of(env)
+    overrides, folder, composed = vars(config).get(_ORIGIN, ([], None, None))
     named = named_values(for_hydra(overrides))
     is_open = composed and not named.keys() & {"resume", "config", "env.id"}
     if is_open and named.get("env", "custom") not in BUILT_IN:
         overrides = overrides if "env" in named else ["env=custom", *overrides]
-        data = asdict(_composed(overrides, env, partial(_carry_edits, composed, data)))
+        data = asdict(_composed(overrides, folder, env, partial(_carry_edits, composed, data)))
     require(
         data["env"]["id"] in (None, name),
         f"the config names the env {data['env']['id']}, but fit was given another: use env=custom",
@@ -100,13 +131,21 @@ def _carry_edits(before: Any, after: Any, target: dict[str, Any]) -> None:
 
 
 def _composed(
-    overrides: Sequence[str], env: "Source | None" = None, edit: Edit | None = None
+    overrides: Sequence[str],
+    folder: Path | None,
+    env: "Source | None" = None,
+    edit: Edit | None = None,
 ) -> TrainConfig:
     arguments = for_hydra(overrides)
     running = GlobalHydra.instance().hydra  # the caller may be a Hydra app
     GlobalHydra.instance().clear()
     try:
         with initialize_config_module(PACKAGE, version_base="1.3"):
+            if folder:  # `hydra.searchpath` would hide its recipes from `recipes.tuned`
+                loader: Any = GlobalHydra.instance().config_loader()
+                path = loader.get_search_path()
+                path.prepend("command-line", f"file://{folder}", "schema")
+                loader.repository.initialize_sources(path)
             return from_hydra(compose(PRIMARY, arguments), arguments, env, edit)
     except HydraException as error:
         raise explained(error) from None
@@ -120,6 +159,8 @@ def explained(error: HydraException | OmegaConfBaseException) -> ConfigError:
         cause = str(error).splitlines()[0].rpartition("resolving interpolation: ")[2]
         return ConfigError(f"{error.full_key}: {cause}")
     text = str(error).split("\nConfig search path")[0].replace("\n\t", " ").replace("\n\n", "\n")
+    if group := re.match(r"force-add of config groups.*'\+(\+.*)'", text):
+        return ConfigError(f"a group of your own is added with a plus: {group[1]}")
     return ConfigError(f"{text.strip()} {error.__cause__ or ''}".strip())
 
 
@@ -140,6 +181,7 @@ def from_hydra(
         del data["config"]
         return _saved(data, overrides)
     section = build(EnvConfig, data.get("env"), "env")
+    section.id = section.id or (name_of(env) if env else None)  # which may have a recipe
     net = data["net"] if isinstance(data.get("net"), dict) else {}
     kind = "custom" if net.get("kind") == "auto" and net.get("_target_") else net.get("kind")
     algo = _algo(data, named_values(overrides))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import fields
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,9 +12,11 @@ from hydra.errors import HydraException
 
 from envs.errors import ConfigError, require
 from envs.registry import BUILT_IN
+from experiments.config.schema import TrainConfig
 
 SECTIONS = ("env", "net", "optim", "ppo", "rollout", "eval")
 _GROUPS = (*SECTIONS, "recipe", "sweep")
+_FIELDS = {field.name for field in fields(TrainConfig)}
 _TEXTS = ("name", "trial", "wandb_project_name", "wandb_entity", "wandb_group", "title")
 _PATHS = (
     "runs",
@@ -52,6 +55,7 @@ def for_hydra(arguments: Iterable[str]) -> list[str]:
         if key in ("hf_token", "net.hf_token"):  # Hydra and trackers would write it down
             os.environ["HF_TOKEN"] = value
         elif key.split(".")[0] == "hydra":
+            require(key != "hydra.searchpath", "name a config folder with --config-dir instead")
             rewritten.append(argument)
         elif key in _GROUPS and not value.startswith("{"):
             value = "none" if value == "null" else value
@@ -71,7 +75,8 @@ def for_hydra(arguments: Iterable[str]) -> list[str]:
                 and not re.search(r"""[,'"\\{]""", value)
             ):
                 value = f"'{value}'"  # so that 1e3, spaces and accents stay as typed
-            rewritten.append(f"++{key}={value}")
+            is_own_group = argument.startswith(f"+{key}") and key.split(".")[0] not in _FIELDS
+            rewritten.append(f"{'+' if is_own_group else '++'}{key}={value}")
     for argument in rewritten:
         is_moot = options.get("eval") == "none" and argument.startswith("++eval.")
         require(not is_moot, f"eval=none contradicts {argument[2:]}: drop one of them")
