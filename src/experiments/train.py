@@ -11,6 +11,7 @@
     python -m experiments.train config=RUN seed=2         run a saved config again
     python -m experiments.train -m seed=1,2,3             one run for each value, in parallel
     python -m experiments.train sweep=lr env=xor          a sweep from multirun/sweep/
+    python -m experiments.train --config-dir mine ...     add options and recipes of your own
     python -m experiments.train track=true                also log to Weights & Biases
 
 Each env brings its own tuned recipe, and recipe=none leaves the plain defaults. Hydra's own flags

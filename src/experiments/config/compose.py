@@ -5,7 +5,6 @@ The recipe depends on the env and the network, so it is chosen from a first pass
 Checking the result afterwards catches what Hydra's own typing lets through, such as `+optim.lrr=1`.
 """
 
-import io
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +15,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
 from hydra import compose, initialize_config_module
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
@@ -25,26 +23,23 @@ from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from agents.grpo.config import require_language_models
-from agents.muzero.config import MODEL_KEYS
-from agents.nets.config import KINDS
-from envs.classes import name_of, refuse_code_from
+from envs.classes import name_of
 from envs.config import EnvConfig
 from envs.errors import ConfigError, require
-from envs.registry import BUILT_IN, default_kwargs
+from envs.registry import BUILT_IN
 from envs.settings import build
 from experiments.config import recipes, variables
-from experiments.config.overrides import changed, differing, flatten, for_hydra, named_values
-from experiments.config.schema import OFF_POLICY, RESUMABLE, SECTION_OF, TrainConfig, is_among
+from experiments.config.checking import WITH_RECIPES, algo_of, check, spaces_of
+from experiments.config.overrides import changed, differing, for_hydra, named_values
+from experiments.config.saved import read_config, saved_policy, to_repeat
+from experiments.config.schema import RESUMABLE, TrainConfig, is_among
 from experiments.config.trust import vetted
-from experiments.folder import CONFIG_FILE, default_folder, find_checkpoint, is_path, run_around
+from experiments.folder import default_folder
 
 if TYPE_CHECKING:
     from envs.factory import Source
-    from envs.spaces import Spaces
 
 PACKAGE, PRIMARY = "experiments.conf", "config"
-_WITH_RECIPES = (*OFF_POLICY, "grpo")  # other algorithms take PPO's
 _ORIGIN = "_origin"  # where a config keeps its overrides, and what they gave
 Edit = Callable[[dict[str, Any]], None]  # changes composed data as a user changed a config by hand
 
@@ -73,7 +68,7 @@ def load_config(
     """
     if isinstance(source, str | os.PathLike):
         require(not config_dir, "config_dir has no effect on a saved config: leave it out")
-        return _saved(changed(_to_repeat(Path(source)), overrides), overrides)
+        return _saved(changed(to_repeat(Path(source)), overrides), overrides)
     folder = own_folder(config_dir) if config_dir else None
     config = _composed([*source, *overrides], folder)
     vars(config)[_ORIGIN] = [*source, *overrides], folder, asdict(config)
@@ -177,16 +172,16 @@ def from_hydra(
         require(not source, "config= contradicts resume=, which has the run's own config")
         return _resumed(Path(str(data["resume"])), overrides)
     if source:
-        data = changed(_to_repeat(Path(str(source))), overrides)
+        data = changed(to_repeat(Path(str(source))), overrides)
         del data["config"]
         return _saved(data, overrides)
     section = build(EnvConfig, data.get("env"), "env")
     section.id = section.id or (name_of(env) if env else None)  # which may have a recipe
     net = data["net"] if isinstance(data.get("net"), dict) else {}
     kind = "custom" if net.get("kind") == "auto" and net.get("_target_") else net.get("kind")
-    algo = _algo(data, named_values(overrides))
+    algo = algo_of(data, named_values(overrides))
     if data.get("init_from"):
-        saved = (_saved_policy(data).get("net") or {}).get("kind")
+        saved = (saved_policy(data).get("net") or {}).get("kind")
         kind, verb = saved if kind == "auto" else kind, "needs" if saved == "lm" else "cannot take"
         require(
             (saved == "lm") == (algo == "grpo"),
@@ -203,9 +198,9 @@ def from_hydra(
         section.wrappers = with_recipe(next(iter(own.values())))["env"]["wrappers"]
     recipe, kind = recipes.choose(
         section,
-        algo if algo in _WITH_RECIPES else "ppo",
+        algo if algo in WITH_RECIPES else "ppo",
         kind,
-        lambda: _spaces(section, env, "env"),
+        lambda: spaces_of(section, env, "env"),
     )
     if is_open:
         data = with_recipe(recipe)
@@ -225,25 +220,6 @@ def _plain(composed: DictConfig, edit: Edit | None) -> Any:
     return data
 
 
-def _spaces(config: EnvConfig, source: "Source | None", path: str) -> "Spaces | None":
-    """None while the env has yet to be given from Python."""
-    from envs.factory import EnvFactory
-
-    return EnvFactory(config, source, path=path).spaces() if source or config.id else None
-
-
-def _try_task(config: EnvConfig, source: "Source | None", path: str) -> None:
-    from envs.factory import EnvFactory
-
-    require_language_models()
-    if source or config.id:
-        EnvFactory(config, source, path=path).task().close()
-
-
-def _saved_policy(data: Mapping[str, Any]) -> dict[str, Any]:
-    return read_config(find_checkpoint(str(data["init_from"])) / "policy.json")
-
-
 def _resumed(run: Path, overrides: Sequence[str]) -> TrainConfig:
     saved = read_config(run)
     # That section is written last. Defaults must not stand in for what a broken copy has lost.
@@ -259,107 +235,3 @@ def _resumed(run: Path, overrides: Sequence[str]) -> TrainConfig:
 
 def _saved(data: Mapping[str, Any], overrides: Sequence[str]) -> TrainConfig:
     return check(vetted(data, named_values(overrides)), overrides)
-
-
-def check(
-    data: Mapping[str, Any], overrides: Sequence[str] = (), source: "Source | None" = None
-) -> TrainConfig:
-    """Type and check plain data, and refuse overrides that would have no effect."""
-    data, named = deepcopy(dict(data)), named_values(overrides)
-    net = data["net"] if named.get("net") in ("roguenet", "cnn", "mlp") else {}
-    if net.get("_target_") and net["kind"] != "custom" and "net._target_" not in named:
-        net |= {"_target_": None, "kwargs": {}}  # the option replaces a recipe's class
-    if named.get("init_from"):
-        data = _inherit(data, named, overrides)
-    _fill_in(data, named)
-    config = build(TrainConfig, data)
-    if config.grpo:
-        variables.share_token(config.env)
-    is_waiting = not (source or config.env.id)  # for its env, which decides the network
-    for key, value in () if is_waiting else flatten(named):
-        for unused, why in config.unused().items():
-            is_moot = value is not None and is_among(key.split("@")[-1], [unused])
-            require(not is_moot, f"{key} has no effect here, as {why}: leave it out")
-    for path, env in (("env", config.env), ("eval.env", config.eval and config.eval.env)):
-        if env and (path == "env" or env != config.env):
-            (_try_task if config.grpo else _spaces)(env, source if env.id is None else None, path)
-        if env and env.kind == "built_in":
-            env.kwargs = default_kwargs(str(env.id), as_text=bool(config.grpo)) | env.kwargs
-    paths: tuple[tuple[object, str], ...]
-    paths = (config, "resume"), (config, "init_from"), (config.clone, "capture")
-    paths += (config, "games_dir"), (config.net, "cache_dir")
-    is_local: dict[str, Callable[[str], bool]] = {"opponent": is_path, "model": os.path.isdir}
-    for owner, name in (*paths, (config.eval, "opponent"), (config.net, "model")):
-        # The working folder may change.
-        if (found := getattr(owner, name, None)) and is_local.get(name, bool)(found):
-            setattr(owner, name, str(Path(found).expanduser().absolute()))
-    return config
-
-
-def _inherit(
-    data: dict[str, Any], named: Mapping[str, Any], overrides: Sequence[str]
-) -> dict[str, Any]:
-    """Weights bring the settings of their network, unless the user chose another option for it."""
-    saved, sections = _saved_policy(data), []
-    if named.get("net", "roguenet") in KINDS:
-        data |= {name: saved.get(name) for name in ("net", "vf_net") if f"net@{name}" not in named}
-        kind = (data["net"] or {}).get("kind")
-        require(named.get("net", kind) == kind, f"init_from holds net={kind}: leave net= out")
-        sections += [r"net\.", r"net=\{", "vf_net[.=]"]
-    if saved.get("muzero") and _algo(data, named) == "muzero":
-        own = {key: x for key, x in saved["muzero"].items() if key in MODEL_KEYS}
-        data["muzero"] = (data.get("muzero") or {}) | own
-        sections += ["muzero[.=]"]
-    return changed(data, [x for x in overrides for s in sections if re.match(rf"\+*{s}", x)])
-
-
-def _fill_in(data: dict[str, Any], named: Mapping[str, Any]) -> None:
-    """Complete the sections that follow from others."""
-    if isinstance(data.get("eval"), dict) and isinstance(data["eval"].get("env"), dict):
-        training = build(EnvConfig, data.get("env", {}), "env")
-        data["eval"]["env"] = training.changed(data["eval"]["env"])
-    if isinstance(vf_net := data.get("vf_net"), dict) and isinstance(data.get("net"), dict):
-        kind = data["net"].get("kind", "roguenet")
-        vf_net.setdefault("kind", "custom" if vf_net.get("_target_") else kind)
-    algo = data["algo"] = _algo(data, named)
-    if algo in OFF_POLICY:
-        data |= {name: data.get(name) or {} for name in (algo, "replay")}
-    if algo == "grpo":
-        data["grpo"] = data.get("grpo") or {}
-    if algo in ("clone", *_WITH_RECIPES) and "vf_net" not in str(list(named)):
-        data["vf_net"] = None
-
-
-def _algo(data: Mapping[str, Any], named: Mapping[str, Any]) -> Any:
-    """The one that is named, or else the one whose section is set."""
-    implied = [algo for algo, section in SECTION_OF.items() if data.get(section)]
-    implied += ["grpo"] * (named.get("net") == "lm")
-    return implied[0] if implied and "algo" not in named else data.get("algo", "ppo")
-
-
-def _to_repeat(path: Path) -> dict[str, Any]:
-    """A config for a new run. An earlier run's W&B settings, ranks and games stay behind."""
-    data, path = read_config(path), path.expanduser()
-    if run_around(path / CONFIG_FILE if path.is_dir() else path):
-        return {
-            k: x
-            for k, x in data.items()
-            if not re.match(r"(track|ranks|games_dir)$|wandb_", str(k))
-        }
-    return data
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    """A saved config, or that of a run folder, as plain data."""
-    path = path.expanduser()
-    path = path / CONFIG_FILE if path.is_dir() else path
-    try:
-        data: Any = OmegaConf.to_container(
-            OmegaConf.load(io.BytesIO(path.read_bytes())), resolve=False
-        )
-    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise ConfigError(f"cannot read the config {path}: {error}") from None
-    require(isinstance(data, dict), f"{path} does not hold a config")
-    if run := run_around(path):
-        refuse_code_from(run, data)
-    return dict(data)
