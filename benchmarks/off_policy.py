@@ -106,17 +106,24 @@ def _rate_from(step: int, run: Result) -> float:
 
 
 def replay_costs(_seeds: list[int]) -> Iterator[Row]:
-    """Drawing, gathering and reprioritising 256 frames of Snake's rays, beside the whole update."""
-    for size in (100_000, 1_000_000):
-        settings = "env=snake", "net=mlp", "net.hidden=[256,256]", "optim.bs=256", "algo=dqn"
-        replay = f"replay={{capacity:{size},min_fill:{size},prioritised:true}}"
-        job = *settings, replay, "rollout={num_envs:2500,steps:8}", "total_timesteps=1e7"
-        with learners_for(job) as (learner,):
+    """Drawing, gathering and reprioritising 256 frames of Snake's rays, beside the whole update.
+
+    The sizes take turns, so that a drift in the machine's speed meets both.
+    """
+    sizes = 100_000, 1_000_000
+    job = "env=snake net=mlp net.hidden=[256,256] optim.bs=256 algo=dqn total_timesteps=1e7"
+    job += " rollout={num_envs:2500,steps:8} replay.prioritised=true"
+    jobs = [[*job.split(), f"replay={{capacity:{x},min_fill:{x}}}"] for x in sizes]
+    with learners_for(*jobs) as learners:
+        parts: list[Callable[[], None]] = []
+        for learner, size in zip(learners, sizes, strict=True):
             while learner.steps < size:
                 learner.step(1.0)
-            parts = partial(_batch, learner.replay, count()), partial(learner.update, 0.1, 0.4)
-            times = [f"{1e6 * _seconds(x, 200):,.0f}" for x in parts]
-        yield f"A batch from {size:,} frames and its update, microseconds", *times, ""
+            parts += partial(_batch, learner.replay, count()), partial(learner.update, 0.1, 0.4)
+        times = np.median([[_seconds(x, 40) for x in parts] for _ in range(9)], 0)
+    for size, own in zip(sizes, times.reshape(2, 2), strict=True):
+        batch, update = (f"{1e6 * x:,.0f}" for x in own)
+        yield f"A batch from {size:,} frames and its update, microseconds", batch, update, ""
 
 
 def _batch(replay: Any, keys: Iterator[int]) -> None:
