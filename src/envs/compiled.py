@@ -9,7 +9,7 @@ from numba import literal_unroll
 from numpy.typing import DTypeLike, NDArray
 
 from envs.batch import Actions, Batch, Bools, Choice, Doubles, Entities, Floats, Ints, leading
-from envs.errors import EnvError
+from envs.errors import EnvError, require_within
 from envs.jit import jit, macro
 from envs.spaces import Categorical, Spaces
 from envs.streams import Keys, fold, to_unit
@@ -19,6 +19,7 @@ from envs.vector import ALL, Snapshot, Step, VecEnv
 Games = NDArray[Any]  # one record per env
 Game = Any  # one such record, whose fields Numba exposes as attributes
 
+MOST_STEPS = 10**15  # in an episode
 _COMMON_FIELDS: dict[str, DTypeLike] = {
     "key": np.uint64,  # the generator's state
     "steps": np.int64,  # taken in this episode, the current one included
@@ -98,6 +99,7 @@ class CompiledEnv(VecEnv):
             max_steps: truncates episodes.
         """
         self.num_envs, self.spaces, self.max_steps = num_envs, spaces, max_steps
+        require_within(0, MOST_STEPS, max_steps=max_steps)
         if taken := sorted(_COMMON_FIELDS.keys() & (fields or {})):
             raise EnvError(f"every game has the field {taken[0]!r}: give yours another name")
         record = np.dtype(list({**_COMMON_FIELDS, **(fields or {})}.items()), align=True)

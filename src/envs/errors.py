@@ -1,6 +1,7 @@
 """Failures that the user can mend. Commands print their message without a traceback."""
 
 from collections.abc import Iterable
+from typing import Any
 
 
 class UserError(Exception):
@@ -42,3 +43,11 @@ def require_among(options: Iterable[str], **values: str | None) -> None:
     for name, value in values.items():
         allowed = value is None or value in options
         require(allowed, f"{name} must be one of {', '.join(options)}, not {value!r}")
+
+
+def as_number(value: Any, name: str) -> float:
+    """A reward, or another figure, that an env gave."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise EnvError(f"{name!r} must be one number, not {value!r:.100}") from None

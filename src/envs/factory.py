@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from numbers import Real
 from pkgutil import resolve_name
 from typing import Any
 
@@ -82,6 +83,10 @@ class EnvFactory:
         with blaming(f"building the task {config.name}"):
             task: TextTask = source(**loose_keywords(source, config.kwargs, path))
         require(isinstance(task, TextTask), f"{config.name} is not {expected}")
+        with blaming(f"the state of {config.name}"):  # which would otherwise fail only on resuming
+            task.configure(state := task.state())
+        for name, value in state.items():
+            require(isinstance(value, Real | np.bool_), f"the state {name!r} must be one number")
         return task
 
     def spaces(self) -> Spaces:

@@ -1,6 +1,5 @@
 """The contract of tasks for language models: prompts, and a reward. See docs/grpo.md."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from envs.errors import require
+from envs.errors import EnvError, as_number, require
 from envs.files import append
 from envs.vector import Picture, set_attributes
 
@@ -26,6 +25,14 @@ class Prompt:
     for_rival: bool = False  # the model answers as the opponent, and learns nothing from that
     picture: Callable[[], Picture] | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.choices, np.ndarray):
+            vars(self)["choices"] = self.choices.tolist()
+        if not isinstance(self.text, str):
+            raise EnvError(f"a prompt's text must be one string, not {self.text!r:.100}")
+        if isinstance(self.choices, str) or not all(isinstance(x, str) for x in self.choices):
+            raise EnvError(f"a prompt's choices must list strings, not {self.choices!r:.100}")
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -34,24 +41,28 @@ class Outcome:
     reward: float
     metrics: Mapping[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        vars(self)["reward"] = as_number(self.reward, "reward")
+        vars(self)["metrics"] = {name: as_number(x, name) for name, x in self.metrics.items()}
+
 
 Dialogue = Generator[Prompt, str, Outcome]
 """One game. It yields each prompt, is sent the reply, and returns how it ended."""
 
 
-class TextTask(ABC):
+class TextTask:
     """By default a game is one prompt and its reply. Override `games` for longer ones."""
 
     players: int = 1  # 2 if some prompts are `for_rival`
     games_dir: str | None = None  # where finished games are saved
 
-    @abstractmethod
-    def prompt(self, rng: np.random.Generator) -> Prompt:
+    def prompt(self, rng: np.random.Generator) -> Prompt:  # noqa: ARG002
         """Draw a problem."""
+        raise EnvError(f"{type(self).__name__} must define `prompt`")
 
-    @abstractmethod
-    def reward(self, prompt: Prompt, reply: str) -> float | Outcome:
+    def reward(self, prompt: Prompt, reply: str) -> float | Outcome:  # noqa: ARG002
         """Score a reply."""
+        raise EnvError(f"{type(self).__name__} must define `reward`")
 
     def games(self, rng: np.random.Generator, count: int) -> list[Dialogue]:
         """A group: `count` games from one start."""
@@ -67,7 +78,7 @@ class TextTask(ABC):
     def save(self, prompt: Prompt, reply: str, outcome: Outcome, folder: Path) -> None:
         """Add a game of one reply to those in a folder."""
         record = {"prompt": prompt.text, "reply": reply, "reward": outcome.reward}
-        append_record(folder, {**record, **outcome.metrics})
+        append_record(folder, {**record, **outcome.metrics, **record})
 
     def state(self) -> dict[str, float]:
         """Attributes that last from game to game, which checkpoints keep."""
@@ -77,13 +88,13 @@ class TextTask(ABC):
         """Change attributes, as a curriculum or a resumed run does."""
         set_attributes(self, settings)
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release whatever the task holds."""
 
     def _exchange(self, prompt: Prompt) -> Dialogue:
         reply = yield prompt
         score = self.reward(prompt, reply)
-        outcome = score if isinstance(score, Outcome) else Outcome(float(score))
+        outcome = score if isinstance(score, Outcome) else Outcome(score)
         if self.games_dir:
             self.save(prompt, reply, outcome, Path(self.games_dir))
         return outcome

@@ -81,7 +81,7 @@ def _advance(game: Dialogue, reply: str | None) -> Prompt | Outcome:
         except StopIteration as stop:
             if not (isinstance(stop.value, Outcome) and math.isfinite(stop.value.reward)):
                 raise EnvError(f"a game must end with a finite reward, not {stop.value}") from None
-            return Outcome(stop.value.reward, {k: float(x) for k, x in stop.value.metrics.items()})
+            return stop.value
     if not isinstance(news, Prompt):
         raise EnvError(f"a task must ask with an envs.Prompt, not a {type(news).__name__}")
     return news

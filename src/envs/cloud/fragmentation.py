@@ -11,8 +11,8 @@ from envs.cloud import slots as rules
 from envs.cloud.hardware import SPECS, Hardware, Record, as_records, specs
 from envs.cloud.picture import gauges
 from envs.cloud.slots import DEFER, FIRST_NODE, SLOTS, SPLIT, Cluster, asked, compact, free, worth
-from envs.compiled import CompiledEnv, Games, Sheet, put, put_bare
-from envs.errors import EnvError, require_positive, require_within
+from envs.compiled import MOST_STEPS, CompiledEnv, Games, Sheet, put, put_bare
+from envs.errors import EnvError, require_within
 from envs.jit import jit
 from envs.picture import PALETTE
 from envs.spaces import SelectEntity, Spaces
@@ -67,7 +67,7 @@ class Fragmentation(CompiledEnv):
         require_within(0, 10, rent=rent)
         self.rent = rent
         require_within(0.05, 3, demand=demand)
-        require_positive(ticks=ticks)
+        require_within(1, MOST_STEPS, ticks=ticks)
         types = as_records(specs(nodes, hardware), SPECS)
         arrays = {
             "slots": (np.float64, (nodes, SLOTS, len(rules.SLOT_FIELDS))),

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from envs.errors import EnvError
+from envs.errors import EnvError, as_number
 from envs.hosting.adapter import Move, Outcome
 from envs.hosting.scenes import (
     NOBODY,
@@ -46,8 +46,8 @@ class OwnAdapter(SceneAdapter):
 
     def advance(self, guest: Env, shown: Scene, move: Move) -> Outcome:
         obs = guest.step(self.action(shown, move))
-        scene, metrics = self.read(obs), {k: _number(x, k) for k, x in obs.metrics.items()}
-        reward = _number(obs.reward, "reward")
+        scene, metrics = self.read(obs), {k: as_number(x, k) for k, x in obs.metrics.items()}
+        reward = as_number(obs.reward, "reward")
         return scene, reward, bool(obs.terminated), bool(obs.truncated), metrics
 
     def render(self, guest: Env) -> Picture | None:
@@ -103,10 +103,3 @@ def _answers(space: Action, question: Question, choices: list[Any]) -> list[Any]
         return [np.array(choice, np.float32) for choice in choices]
     options = space.labels if isinstance(space, Categorical) else question.targets.ids
     return [options[choice] for choice in choices]
-
-
-def _number(value: Any, name: str) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        raise EnvError(f"{name!r} must be one number, not {value!r:.100}") from None

@@ -1,5 +1,6 @@
 """`env=cluster_trace`: what its policy sees, and its scripts. `placing` has the rules."""
 
+import zlib
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from envs.errors import EnvError, require, require_within
 from envs.jit import jit
 from envs.picture import BACKGROUND, GOLD, GREEN
 from envs.spaces import SelectEntity, Spaces
-from envs.vector import ALL, Picture
+from envs.vector import ALL, Picture, Snapshot
 
 _POD, _PLACE = range(2)
 _PUBLISHED_DEMAND = 1.3
@@ -74,6 +75,7 @@ class ClusterTrace(CompiledEnv):
         }
         figures = dict.fromkeys(("gpu_allocation", "fragmentation", "shaped"), np.float64)
         fields = {**dict.fromkeys(COUNTERS, np.int64), **figures, "order": np.uint64}
+        fields["checksum"] = np.int64
         super().__init__(num_envs, _SPACES, fields=fields, arrays=arrays)
         events: Any = [x if timed else x[:0] for x in placing.timeline(listed, speed)]
         self.cluster = Cluster(
@@ -85,7 +87,13 @@ class ClusterTrace(CompiledEnv):
             idle=self.arrays["idle"],
             places=self.arrays["places"],
         )
-        self._types = typical(listed)
+        self._types, self._files = typical(listed), f"{nodes} or {pods}"
+        self.games["checksum"] = zlib.crc32(b"".join(x.tobytes() for x in (*machines, *listed)))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        if snapshot["games.checksum"][0] != self.games["checksum"][0]:
+            raise EnvError(f"{self._files} has changed since: use init_from= to go on with them")
+        super().restore(snapshot)
 
     def begin(self, envs: Ints) -> None:
         if not placing.begin(self.cluster, self.games, envs):

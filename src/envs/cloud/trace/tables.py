@@ -5,7 +5,6 @@ import io
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from envs.batch import Bools, Ints
 from envs.errors import ConfigError, require
 
 MOST_BYTES = 64 << 20
+_SEPARATORS = ",;\t"
 _HEADER_WITHIN = 50  # rows
 _WHOLE = re.compile(r"(\d{1,15})([.,]00?)?", re.ASCII)  # 1.000 could be one or a thousand
 
@@ -69,15 +69,19 @@ class Table:
     def _below_header(
         self, text: str, required: Collection[str]
     ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-        lacking = list(required)
-        for separator in ",;\t":
+        lacking, errors = list(required), []
+        for separator in _SEPARATORS:
             rows = self._read(text, separator)
-            with suppress(ConfigError):  # quotes make no sense with the wrong separator
+            try:
                 for _, cells in islice(rows, _HEADER_WITHIN):
                     header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
                     lacking = min(lacking, [x for x in required if x not in header], key=len)
                     if not lacking:
                         return header, rows
+            except ConfigError as error:  # quotes make no sense with the wrong separator
+                errors.append(error)
+        if len(errors) == len(_SEPARATORS) and lacking == list(required):
+            raise errors[0]
         raise ConfigError(f"{self.name} has no column named {' or '.join(lacking)}")
 
     def _read(self, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
