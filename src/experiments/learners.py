@@ -9,6 +9,7 @@ from agents.compute import Compute
 from agents.config import SelfPlayConfig
 from agents.dqn.method import DQN
 from agents.learner import LearnedPolicy, Learner
+from agents.muzero.config import MODEL_KEYS
 from agents.muzero.method import MuZero
 from agents.muzero.model import Model
 from agents.nets.actor_critic import ActorCritic
@@ -35,6 +36,8 @@ from experiments.ranks import Ranks
 
 if TYPE_CHECKING:
     from agents.grpo.learner import GRPO
+
+_MEMBERS = [name for name in vars(Learner) if not name.startswith("_")]
 
 
 def make_learner(
@@ -85,6 +88,8 @@ def make_learner(
         )
     keywords = loose_keywords(cls, kwargs, "learner.kwargs", skip=len(arguments))
     keywords |= {"all_reduce": ranks.all_reduce} if ranks else {}
+    lacking = [x for x in _MEMBERS if getattr(cls, x, None) is getattr(Learner, x)]
+    require(not lacking, f"{cls.__name__} must define {', '.join(lacking)}: see agents/learner.py")
     learner: Learner = cls(*arguments, **keywords)
     if checkpoint := _first_weights(config):
         _start_from(checkpoint, learner.policy, env.spaces)
@@ -179,10 +184,14 @@ def _start_from(checkpoint: Path, policy: LearnedPolicy, spaces: Spaces) -> None
 def _check_shapes(checkpoint: Path, source: Network, own: Network) -> None:
     """Name the settings that keep saved weights from fitting."""
 
-    def shapes(network: Network) -> dict[str, object]:
-        return {name: x.shape for name, x in network.encoder.state_dict().items()}
+    def settings(network: Network) -> dict[str, Any]:
+        model = asdict(network.muzero) if isinstance(network, Model) else {}
+        return {"net": asdict(network.config), "muzero": {k: model.get(k) for k in MODEL_KEYS}}
 
-    saved = dict(flatten(asdict(source.config)))
-    keys = differing(asdict(source.config), asdict(own.config))
-    there = ", ".join(f"net.{key}={saved.get(key)}" for key in keys)
+    def shapes(network: Network) -> dict[str, object]:
+        optional = "projection." if isinstance(network, Model) else "value"
+        return {k: x.shape for k, x in network.state_dict().items() if not k.startswith(optional)}
+
+    saved, keys = dict(flatten(settings(source))), differing(settings(source), settings(own))
+    there = ", ".join(f"{key}={saved.get(key)}" for key in keys)
     require(not keys or shapes(source) == shapes(own), f"the weights of {checkpoint} need {there}")

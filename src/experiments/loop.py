@@ -116,6 +116,7 @@ class Loop:
         before, started, compiling = self.learner.steps, perf_counter(), list[float]()
         with install_timer("numba:compile", compiling.append):  # which only a first run does
             own = self.learner.step(self.remaining())
+        own = {name: x if isinstance(x, int) else float(x) for name, x in own.items()}
         seconds, steps = perf_counter() - started - sum(compiling), self.learner.steps
         self.progress.seconds += seconds
         self.progress.scores = {}

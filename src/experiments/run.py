@@ -231,7 +231,7 @@ class _Training:
                 try:
                     answer = on_update and on_update(metrics)
                     settings = plain_data(answer) if isinstance(answer, Mapping) else None
-                except Exception:  # the learner is whole between updates
+                except (Exception, SystemExit, KeyboardInterrupt):  # the learner is whole
                     shared.save()
                     raise
                 if settings is not None:

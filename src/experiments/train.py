@@ -38,15 +38,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from envs.errors import UserError, require
 from experiments.command import plain_errors
-from experiments.config.compose import (
-    PACKAGE,
-    PRIMARY,
-    explained,
-    from_hydra,
-    load_config,
-    own_folder,
-)
+from experiments.config.compose import explained, from_hydra, load_config
 from experiments.config.overrides import SECTIONS, for_hydra
+from experiments.config.own import PACKAGE, PRIMARY, own_folder
 from experiments.folder import as_yaml
 from experiments.wording import printable_lines
 

@@ -2,13 +2,18 @@
 
 import json
 import shutil
+import sys
 
+import numpy as np
 import pytest
 import torch
 
 import envs
+from agents.learner import Learner
 from agents.nets.encoder import Encoder
-from envs.errors import ConfigError, EnvError
+from envs.config import EnvConfig
+from envs.errors import ConfigError, EnvError, UserError
+from envs.factory import EnvFactory
 from experiments import fit, load_config
 from experiments.evaluate import Request, evaluate
 from support.guests import Yard
@@ -35,6 +40,12 @@ def test_a_failing_callback_is_saved_and_resumes_exactly(tmp_path, finished):
     assert json.loads((tmp_path / "checkpoints/latest/checkpoint.json").read_text())["step"] == 64
     assert (tmp_path / "error.txt").read_text() == "KeyError: 'eval/return'\n"
     assert saved_weights(fit(load_config([f"resume={tmp_path}"])).folder) == saved_weights(finished)
+
+
+def test_a_callback_that_exits_is_saved(tmp_path):
+    with pytest.raises(SystemExit):
+        fit(tiny_config(), folder=tmp_path, on_update=lambda _: sys.exit())
+    assert (tmp_path / "checkpoints/latest").exists()
 
 
 def test_a_finished_run_without_checkpoints_keeps_its_results(tmp_path, finished):
@@ -127,3 +138,67 @@ def test_a_figure_that_is_no_number_is_named(fields, name):
 def test_labels_are_names_and_not_their_number():
     with pytest.raises(EnvError, match="must be a list of names, not 3"):
         envs.Categorical(3)
+
+
+class Bare(Learner):
+    steps = total_steps = 1
+
+    def __init__(self, config, env, compute):
+        pass
+
+
+def test_a_learner_is_told_what_it_lacks(tmp_path):
+    with pytest.raises(ConfigError, match="must define policy, describe, step, state, restore"):
+        fit(tiny_config(f"learner._target_={__name__}.Bare"), folder=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: envs.Prompt("q", "yes"), "choices must list strings"),
+        (lambda: envs.Prompt("q", [1, 2]), "choices must list strings"),
+        (lambda: envs.Prompt([{"role": "user"}]), "must be one string"),
+        (lambda: envs.Outcome(None), "'reward' must be one number"),
+        (lambda: envs.Outcome(1, {"kind": "easy"}), "'kind' must be one number"),
+    ],
+)
+def test_a_malformed_prompt_or_outcome_is_refused(make, message):
+    assert envs.Prompt("q", np.array(["a", "b"])).choices == ["a", "b"]
+    with pytest.raises(EnvError, match=message):
+        make()
+
+
+@pytest.mark.parametrize(("state", "message"), [({"n": [0]}, "one number"), ({"m": 0}, "no attr")])
+def test_a_tasks_state_is_tried_before_training(state, message):
+    task = type("Task", (envs.TextTask,), {"n": 0, "state": lambda _: state})
+    with pytest.raises(UserError, match=message):
+        EnvFactory(EnvConfig(kind="custom", id=None), task).task()
+
+
+def test_a_metric_never_replaces_the_saved_reply_or_reward(tmp_path):
+    envs.TextTask().save(envs.Prompt("q"), "a", envs.Outcome(1, {"reward": 7, "n": 2}), tmp_path)
+    saved = json.loads((tmp_path / "games.jsonl").read_text())
+    assert saved == {"prompt": "q", "reply": "a", "reward": 1, "n": 2}
+
+
+def test_a_run_finds_its_trace_from_anywhere_and_notices_a_change(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "n.csv").write_text("cpu_milli,memory_mib,gpu\n8000,4096,2")
+    (tmp_path / "p.csv").write_text(pods := "cpu_milli,memory_mib,num_gpu,gpu_milli\n10,10,1,500")
+    files = "env.kwargs={nodes:n.csv,pods:p.csv}"
+    run = fit(load_config([*SMALL, "env=cluster_trace", files]), folder=tmp_path / "run").folder
+    monkeypatch.chdir(run)
+    assert fit(load_config([f"resume={run}", "total_timesteps=384"])).summary["step"] == 384
+    (tmp_path / "p.csv").write_text(pods.replace("500", "250"))
+    with pytest.raises(UserError, match=r"p\.csv has changed"):
+        fit(load_config([f"resume={run}"]))
+    (tmp_path / "p.csv").write_text(f'"Prod" pods\n{pods}')
+    with pytest.raises(ConfigError, match="row 1: see its quotes"):
+        load_config([f"resume={run}"])
+
+
+@pytest.mark.parametrize("job", ["treasure_hunt max_steps", "heuristic_fragmentation ticks"])
+def test_an_endless_limit_is_refused(job):
+    env, key = job.split()
+    with pytest.raises(ConfigError, match=f"{key} must be from"):
+        load_config([f"env={env}", f"env.kwargs.{key}={10**20}"])

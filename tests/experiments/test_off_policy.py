@@ -403,6 +403,8 @@ def test_muzeros_weights_bring_the_settings_of_their_model(tmp_path, before, aft
     own, source = policy.network, run.policy.network
     assert (own.muzero.gamma, own.muzero.value_limit, bool(own.projection)) == (0.5, 100, after)
     assert torch.equal(own.centres, source.centres)
+    with pytest.raises(UserError, match=r"need muzero\.bins=11$"):
+        learner_for(*job, f"init_from={run.folder}", "muzero.bins=21")
     assert torch.equal(own.change.weight, source.change.weight)
 
 

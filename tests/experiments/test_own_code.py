@@ -165,13 +165,16 @@ class Idle(Learner):
 
     def step(self, remaining):
         self.steps += 1
-        return {"remaining": remaining}
+        return {"remaining": np.float32(remaining), "other": torch.ones(())}
 
     def describe(self):
         return {}
 
     def state(self):
         return {"steps": torch.tensor(self.steps)}
+
+    def restore(self, state):
+        self.steps = int(state["steps"])
 
 
 def test_a_users_encoder_trains_and_loads(tmp_path):

@@ -28,14 +28,21 @@ WITH_RECIPES = (*OFF_POLICY, "grpo")  # other algorithms take PPO's
 
 
 def check(
-    data: Mapping[str, Any], overrides: Sequence[str] = (), source: "Source | None" = None
+    data: Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    source: "Source | None" = None,
+    *,
+    is_new: bool = False,
 ) -> TrainConfig:
-    """Type and check plain data, and refuse overrides that would have no effect."""
+    """Type and check plain data, and refuse overrides that would have no effect.
+
+    Unless it `is_new`, the data was saved, and has already had what its `init_from` brings.
+    """
     data, named = deepcopy(dict(data)), named_values(overrides)
     net = data["net"] if named.get("net") in ("roguenet", "cnn", "mlp") else {}
     if net.get("_target_") and net["kind"] != "custom" and "net._target_" not in named:
         net |= {"_target_": None, "kwargs": {}}  # the option replaces a recipe's class
-    if named.get("init_from"):
+    if (data if is_new else named).get("init_from"):
         data = _inherit(data, named, overrides)
     _fill_in(data, named)
     config = build(TrainConfig, data)
@@ -47,19 +54,27 @@ def check(
             is_moot = value is not None and is_among(key.split("@")[-1], [unused])
             require(not is_moot, f"{key} has no effect here, as {why}: leave it out")
     for path, env in (("env", config.env), ("eval.env", config.eval and config.eval.env)):
-        if env and (path == "env" or env != config.env):
+        if not env:
+            continue
+        if path == "env" or env != config.env:
             (_try_task if config.grpo else spaces_of)(env, source if env.id is None else None, path)
-        if env and env.kind == "built_in":
+        if env.kind == "built_in":
             env.kwargs = default_kwargs(str(env.id), as_text=bool(config.grpo)) | env.kwargs
+        for name in ("nodes", "pods") if env.id == "cluster_trace" else ():
+            env.kwargs[name] = env.kwargs[name] and _absolute(env.kwargs[name])
     paths: tuple[tuple[object, str], ...]
     paths = (config, "resume"), (config, "init_from"), (config.clone, "capture")
     paths += (config, "games_dir"), (config.net, "cache_dir")
     is_local: dict[str, Callable[[str], bool]] = {"opponent": is_path, "model": os.path.isdir}
     for owner, name in (*paths, (config.eval, "opponent"), (config.net, "model")):
-        # The working folder may change.
         if (found := getattr(owner, name, None)) and is_local.get(name, bool)(found):
-            setattr(owner, name, str(Path(found).expanduser().absolute()))
+            setattr(owner, name, _absolute(found))
     return config
+
+
+def _absolute(path: str) -> str:
+    """The working folder may change."""
+    return str(Path(path).expanduser().absolute())
 
 
 def _inherit(
@@ -76,7 +91,7 @@ def _inherit(
         own = {key: x for key, x in saved["muzero"].items() if key in MODEL_KEYS}
         data["muzero"] = (data.get("muzero") or {}) | own
         sections += ["muzero[.=]"]
-    return changed(data, [x for x in overrides for s in sections if re.match(rf"\+*{s}", x)])
+    return changed(data, [x for x in overrides for s in sections if re.match(rf"[+~]*{s}", x)])
 
 
 def _fill_in(data: dict[str, Any], named: Mapping[str, Any]) -> None:

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, is_dataclass
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +30,7 @@ from envs.settings import build
 from experiments.config import recipes, variables
 from experiments.config.checking import WITH_RECIPES, algo_of, check, spaces_of
 from experiments.config.overrides import changed, differing, for_hydra, named_values
+from experiments.config.own import PACKAGE, PRIMARY, check_added, keys_of, own_folder
 from experiments.config.saved import read_config, saved_policy, to_repeat
 from experiments.config.schema import RESUMABLE, TrainConfig, is_among
 from experiments.config.trust import vetted
@@ -39,7 +39,6 @@ from experiments.folder import default_folder
 if TYPE_CHECKING:
     from envs.factory import Source
 
-PACKAGE, PRIMARY = "experiments.conf", "config"
 _ORIGIN = "_origin"  # where a config keeps its overrides, and what they gave
 Edit = Callable[[dict[str, Any]], None]  # changes composed data as a user changed a config by hand
 
@@ -73,18 +72,6 @@ def load_config(
     config = _composed([*source, *overrides], folder)
     vars(config)[_ORIGIN] = [*source, *overrides], folder, asdict(config)
     return config
-
-
-def own_folder(name: str | os.PathLike[str]) -> Path:
-    """A user's config folder. Hydra looks there last, so it must not repeat a built-in name."""
-    folder = Path(name).expanduser().absolute()
-    require(folder.is_dir(), f"the config folder {folder} does not exist")
-    for root in (Path(str(files(x))) for x in (PACKAGE, "experiments.sweeps")):
-        for file in root.glob("*/**/*.yaml"):
-            own = folder / file.relative_to(root)
-            is_hidden = own.exists() and not own.samefile(file)
-            require(not is_hidden, f"{own} would lose to the built-in one: give it another name")
-    return folder
 
 
 def as_edited(config: TrainConfig) -> dict[str, Any]:
@@ -166,12 +153,15 @@ def from_hydra(
     edit: Edit | None = None,
 ) -> TrainConfig:
     """The config that Hydra composed, with its recipe, or a saved one that it names."""
+    check_added(composed, overrides)
     data = _plain(composed, edit)
     source = data.pop("config", None)
     if data.get("resume"):
         require(not source, "config= contradicts resume=, which has the run's own config")
         return _resumed(Path(str(data["resume"])), overrides)
     if source:
+        if (sweep := named_values(overrides).get("sweep")) and not keys_of("sweep", sweep):
+            overrides = [x for x in overrides if not x.startswith("sweep=")]  # it only has axes
         data = changed(to_repeat(Path(str(source))), overrides)
         del data["config"]
         return _saved(data, overrides)
@@ -207,7 +197,7 @@ def from_hydra(
         data["env"]["wrappers"] = section.wrappers
     if isinstance(data.get("net"), dict):
         data["net"]["kind"] = kind
-    return check(data, overrides, env)
+    return check(data, overrides, env, is_new=True)
 
 
 def _plain(composed: DictConfig, edit: Edit | None) -> Any:

@@ -75,12 +75,17 @@ def for_hydra(arguments: Iterable[str]) -> list[str]:
                 and not re.search(r"""[,'"\\{]""", value)
             ):
                 value = f"'{value}'"  # so that 1e3, spaces and accents stay as typed
-            is_own_group = argument.startswith(f"+{key}") and key.split(".")[0] not in _FIELDS
-            rewritten.append(f"{'+' if is_own_group else '++'}{key}={value}")
+            rewritten.append(f"{'+' if is_added(argument) else '++'}{key}={value}")
     for argument in rewritten:
         is_moot = options.get("eval") == "none" and argument.startswith("++eval.")
         require(not is_moot, f"eval=none contradicts {argument[2:]}: drop one of them")
     return rewritten
+
+
+def is_added(override: str) -> bool:
+    """Whether it has the form that adds a group of the user's own, as `+experiment=a` does."""
+    found = re.match(r"\+(\w+)=", override)
+    return bool(found and found[1] not in (*_FIELDS, "config"))
 
 
 def named_values(overrides: Sequence[str]) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from hydra import compose
 from hydra.errors import HydraException
 
 from envs.errors import ConfigError, require
-from experiments.config.compose import PRIMARY, explained, from_hydra
+from experiments.config.compose import explained, from_hydra
 from experiments.config.overrides import differing
+from experiments.config.own import PRIMARY
 from experiments.config.saved import read_config
 from experiments.config.schema import EXTENDING, RESUMABLE, TrainConfig, is_among
 from experiments.folder import CONFIG_FILE, SUMMARY_FILE, file_name

@@ -24,9 +24,10 @@ from optuna.trial import TrialState
 
 from envs.errors import ConfigError, UserError, require
 from envs.files import write_atomically
-from experiments.config.overrides import for_hydra
+from experiments.config.overrides import for_hydra, is_added
 from experiments.config.schema import INCIDENTAL, TrainConfig, is_among
 from experiments.folder import as_yaml
+from experiments.results.groups import check_metric
 from experiments.results.ranking import show_ranking
 from experiments.results.runs import chosen_metric, find_runs, read_run
 from experiments.sweeping.config import SweepConfig
@@ -52,6 +53,7 @@ class Search:
         require(axes, "a search needs ranges or choices, such as optim.lr=interval(1e-4,1e-2)")
         self._config, self._root = config, root
         self._space = {axis.get_key_element().lstrip("+"): _distribution(axis) for axis in axes}
+        self._added = {key_of(str(x.input_line)) for x in axes if is_added(str(x.input_line))}
         require("seed" not in self._space, "a search has its own seeds: see hydra.sweeper.seeds")
         self._sample = plan(root, shared, [], group=root.name)
         self._shared = [x for x in shared if key_of(x) != "seed"]
@@ -132,8 +134,11 @@ class Search:
                 print(f"trial {candidate.trial.number} is refused {error}", flush=True)
                 fail(candidate, str(error))
         launcher.run(list({job.folder: job for _, job in planned}.values()))
-        for candidate, job in planned:
-            record, scores = read_run(job.folder, self._root), candidate.scores
+        records = [read_run(job.folder, self._root) for _, job in planned]
+        if not any(trial.intermediate_values for trial in study.trials):
+            check_metric(records, self._metric)
+        for (candidate, _), record in zip(planned, records, strict=True):
+            scores = candidate.scores
             if (score := record.score(self._metric)) is None:
                 fail(candidate, record.problem or f"the runs have no figure {self._metric}")
                 continue
@@ -173,7 +178,9 @@ class Search:
         return jobs
 
     def _job(self, stage: str, params: Mapping[str, Any], seed: int) -> Job:
-        own = for_hydra(f"{key}={_text(params[key])}" for key in self._space)
+        own = for_hydra(
+            f"{'+' * (key in self._added)}{key}={_text(params[key])}" for key in self._space
+        )
         group = self._root.name if stage == "trials" else f"{self._root.name} {stage}"
         return plan(self._root / stage, self._shared, [*own, f"++seed={seed}"], group=group)
 
