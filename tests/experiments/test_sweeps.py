@@ -177,6 +177,7 @@ def test_a_search_prunes_resumes_and_writes_its_winner(tmp_path):
     search = *DIAL, *space, "hydra.sweeper.seeds=2", "hydra.sweeper.final_seeds=2"
     assert sweep(*search, "hydra.sweeper.trials=4", cwd=tmp_path).returncode == 0
     study = optuna.load_study(study_name="search", storage=f"sqlite:///{tmp_path}/my jobs/study.db")
+    study.sampler = optuna.samplers.RandomSampler(seed=1)  # whose draw steers the later trials
     earlier = [trial.params for trial in study.trials]
     lost = study.ask(study.trials[0].distributions).params  # as if the search had been killed
 
@@ -184,7 +185,9 @@ def test_a_search_prunes_resumes_and_writes_its_winner(tmp_path):
     assert (result.returncode, "10 trials, 4 of them done" in result.stdout) == (0, True)
     assert [trial.params for trial in study.trials[:6]] == [*earlier, lost, lost]
     states = Counter(trial.state.name for trial in study.trials)
-    assert states.total() == 11 and states["PRUNED"] and states["COMPLETE"]
+    assert (states.total(), states["FAIL"]) == (11, 1) and states["COMPLETE"]
+    assert any(x.state.name == "PRUNED" and x.intermediate_values for x in study.trials)
+    assert sum("cause" in x.user_attrs for x in study.trials) <= 3  # it shuns update_epochs=0
     assert study.best_value == pytest.approx(
         max(x.params["env.kwargs.pay"] for x in study.trials if x.values), abs=0.05
     )

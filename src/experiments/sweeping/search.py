@@ -74,7 +74,6 @@ class Search:
         """Search, score the winner again, and write it out. Returns the winner's jobs."""
         study, wanted = self._study(), self._config.trials or 0
         ended = len(study.get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED)))
-        ended += sum("cause" in trial.user_attrs for trial in study.trials)
         print(f"{wanted:,} trials, {ended:,} of them done, in {self._root}", flush=True)
         # Trials that start together learn nothing from one another.
         width = min(
@@ -123,7 +122,8 @@ class Search:
 
         def fail(candidate: _Candidate, cause: str) -> None:
             candidate.trial.set_user_attr("cause", cause)
-            study.tell(candidate.trial, state=TrialState.FAIL)
+            # The sampler learns nothing from a failed trial, and would keep trying its like.
+            study.tell(candidate.trial, state=TrialState.PRUNED)
 
         planned, going_on = [], []
         for candidate in active:
