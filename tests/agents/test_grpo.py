@@ -286,7 +286,7 @@ def test_a_tasks_state_keeps_its_type_and_is_put_back_after_a_failure(tiny_model
             return Outcome(0.0, {"note": "text" if self.count == 60 else 0})
 
     (learner, _), (other, _) = (trained(tiny_model, Counting(), x) for x in (1, 0))
-    with pytest.raises(EnvError, match="could not convert string"):
+    with pytest.raises(EnvError, match="'note' must be one number"):
         learner.step(1.0)
     other.restore(learner.state())
     assert repr(other.task.count) == "48"

@@ -50,7 +50,7 @@ def check_added(composed: DictConfig, overrides: Sequence[str]) -> None:
 
 def keys_of(group: str, option: str) -> list[str]:
     """The keys of a run that an option lists."""
-    return list(_keys(compose(f"{group}/{option}", [f"hydra.searchpath=[pkg://{_SWEEPS}]"])))
+    return list(_keys(compose(None, [f"+{group}={option}", f"hydra.searchpath=[pkg://{_SWEEPS}]"])))
 
 
 def _keys(config: DictConfig) -> dict[str, Any]:
