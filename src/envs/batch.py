@@ -114,7 +114,7 @@ def leading(size: int, count: int = 1) -> Places:
 
 
 def filled(shape: int | tuple[int, ...], value: int, dtype: type = np.int64) -> NDArray[Any]:
-    """`np.full`, in a third of its time for the small arrays of one step."""
+    """`np.full` without its overhead in Python, which tells on the small arrays of one step."""
     array: NDArray[Any] = np.empty(shape, dtype)
     array.fill(value)
     return array
