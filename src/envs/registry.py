@@ -46,3 +46,8 @@ def default_kwargs(name: str, *, as_text: bool = False) -> dict[str, Any]:
     cls = resolve_name((AS_TEXT if as_text else BUILT_IN)[name])
     parameters = inspect.signature(cls).parameters.values()
     return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def path_kwargs(name: str) -> tuple[str, ...]:
+    """The settings of a built-in env that name files, as its class lists them."""
+    return getattr(resolve_name(BUILT_IN[name]), "path_kwargs", ())

@@ -27,6 +27,7 @@ from envs.files import sync
 from experiments.agent import Agent
 from experiments.folder import (
     INDEX_FILE,
+    UNSAVED_FILE,
     find_checkpoint,
     latest_checkpoint,
     run_around,
@@ -67,6 +68,7 @@ def save_checkpoint(
         shutil.rmtree(folder, ignore_errors=True)  # left by a run that died before linking it
         draft.rename(folder)
         _link(folder, "latest", keep)
+        (root / UNSAVED_FILE).unlink(missing_ok=True)
     except (OSError, SafetensorError) as error:
         raise CheckpointError(f"cannot write {folder}: {error}. Earlier ones are intact") from None
     finally:

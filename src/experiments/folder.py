@@ -20,6 +20,7 @@ from envs.files import write_atomically
 CONFIG_FILE, METRICS_FILE, SUMMARY_FILE = "config.yaml", "metrics.jsonl", "summary.json"
 JOB_FILE, ERROR_FILE, VIDEO_FILE = "job.json", "error.txt", "final.gif"
 INDEX_FILE, _LOCK_FILE = "checkpoint.json", ".lock"
+UNSAVED_FILE = ".unsaved"  # stands in `checkpoints/` until the first of them
 _OWN_FILE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 _CLAIMED: dict[Path, object] = {}
 
@@ -132,10 +133,12 @@ def claim(path: Path, *, resume: bool) -> Iterator[RunFolder]:
         raise ConfigError(
             f"{path} is a checkpoint, not a run folder: use init_from= to start from it"
         )
-    is_emptied = (path / SUMMARY_FILE).exists() and not latest_checkpoint(path)
-    if resume and (is_emptied or not (path / "checkpoints").is_dir()):
+    unsaved = path / "checkpoints" / UNSAVED_FILE
+    if not resume:
+        unsaved.parent.mkdir(exist_ok=True)
+        unsaved.touch()
+    elif not (latest_checkpoint(path) or unsaved.exists()):
         raise ConfigError(f"{path} has lost its checkpoints: use config= to run it anew")
-    (path / "checkpoints").mkdir(exist_ok=True)
     with _locked(path):
         file = path / METRICS_FILE
         if file.exists() and (file.is_symlink() or file.stat().st_nlink > 1):

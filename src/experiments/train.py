@@ -100,8 +100,6 @@ def main() -> None:
     parser.add_argument("--config-name", "-cn", "--config-path", "-cp", dest="primary")
     known, others = parser.parse_known_args(flags)
     require(not known.primary, "name a config with config=FILE, or a folder with --config-dir")
-    if known.config_dir:
-        own_folder(known.config_dir)
     if {"-h", "--help"} & set(flags):
         _show_help()
     elif "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
@@ -114,6 +112,8 @@ def main() -> None:
         require(is_plain, "use --cfg job or --cfg hydra, with no flag but --config-dir")
         print(as_yaml(asdict(load_config(overrides, config_dir=known.config_dir))), end="")
     else:
+        if known.config_dir:
+            own_folder(known.config_dir)
         sys.argv[1:] = [*for_hydra(overrides), *flags]  # Hydra wants overrides side by side
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come back here, to be put plainly
         # Since Python 3.14 argparse refuses the lazy help text of one of Hydra 1.3's flags.

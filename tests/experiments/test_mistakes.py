@@ -48,9 +48,10 @@ def test_a_callback_that_exits_is_saved(tmp_path):
     assert (tmp_path / "checkpoints/latest").exists()
 
 
-def test_a_finished_run_without_checkpoints_keeps_its_results(tmp_path, finished):
-    run = shutil.copytree(finished, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
-    (run / "checkpoints").mkdir()
+@pytest.mark.parametrize("lost", [(), ("summary.json",)], ids=["finished", "unfinished"])
+def test_a_run_whose_checkpoints_were_deleted_keeps_its_results(tmp_path, finished, lost):
+    left_out = shutil.ignore_patterns("step-*", "latest", "best", *lost)
+    run = shutil.copytree(finished, tmp_path / "run", ignore=left_out)
     with pytest.raises(ConfigError, match="has lost its checkpoints"):
         fit(load_config([f"resume={run}"]))
     assert logged(run) == logged(finished)

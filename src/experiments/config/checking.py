@@ -12,7 +12,7 @@ from agents.muzero.config import MODEL_KEYS
 from agents.nets.config import KINDS
 from envs.config import EnvConfig
 from envs.errors import require
-from envs.registry import default_kwargs
+from envs.registry import default_kwargs, path_kwargs
 from envs.settings import build
 from experiments.config import variables
 from experiments.config.overrides import changed, flatten, named_values
@@ -60,8 +60,8 @@ def check(
             (_try_task if config.grpo else spaces_of)(env, source if env.id is None else None, path)
         if env.kind == "built_in":
             env.kwargs = default_kwargs(str(env.id), as_text=bool(config.grpo)) | env.kwargs
-        for name in ("nodes", "pods") if env.id == "cluster_trace" else ():
-            env.kwargs[name] = env.kwargs[name] and _absolute(env.kwargs[name])
+            for name in path_kwargs(str(env.id)):
+                env.kwargs[name] = env.kwargs[name] and _absolute(env.kwargs[name])
     paths: tuple[tuple[object, str], ...]
     paths = (config, "resume"), (config, "init_from"), (config.clone, "capture")
     paths += (config, "games_dir"), (config.net, "cache_dir")

@@ -49,19 +49,21 @@ def sweep(context: HydraContext, composed: DictConfig, arguments: Sequence[str])
         search = Search(config, root, shared, axes)
         with launching(context, composed, root) as launcher:
             jobs = search.run(launcher)
-    else:
-        jobs = [plan(root, shared, own, group=root.name) for own in grid]
-        jobs = list({job.folder: job for job in jobs}.values())
-        if config.baselines:
-            check_baselines(jobs, config.metric)
-        with launching(context, composed, root) as launcher:
-            done = sum(job.is_done for job in jobs)
-            print(f"{len(jobs):,} jobs, {done:,} of them done, in {root}", flush=True)
-            launcher.run(jobs)
-        show = show_against_baselines if config.baselines else show_ranking
-        show([read_run(job.folder, root) for job in jobs], config.metric, maximise=config.maximise)
+        _conclude(jobs, root)
+        return
+    jobs = [plan(root, shared, own, group=root.name) for own in grid]
+    jobs = list({job.folder: job for job in jobs}.values())
+    if config.baselines:
+        check_baselines(jobs, config.metric)
+    with launching(context, composed, root) as launcher:
+        done = sum(job.is_done for job in jobs)
+        print(f"{len(jobs):,} jobs, {done:,} of them done, in {root}", flush=True)
+        launcher.run(jobs)
+    runs = [read_run(job.folder, root) for job in jobs]
+    show = show_against_baselines if config.baselines else show_ranking
+    show(runs, config.metric, maximise=config.maximise)
     _conclude(jobs, root)
-    check_metric([read_run(job.folder, root) for job in jobs], config.metric)
+    check_metric(runs, config.metric)
 
 
 def _root(composed: DictConfig, shared: Sequence[str], first: Sequence[str]) -> Path:

@@ -44,6 +44,7 @@ class ClusterTrace(CompiledEnv):
     """
 
     baselines = ("fgd", "best_fit", "first_fit")
+    path_kwargs = ("nodes", "pods")
 
     def __init__(
         self,
