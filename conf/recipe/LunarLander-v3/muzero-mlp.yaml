@@ -8,8 +8,8 @@ muzero:
   unroll_steps: 2
   target_interval: 50
   value_coef: 1
-  value_limit: 300
-  bins: 101
+  value_limit: 1000  # an early policy can fly off at full thrust, which costs many hundreds
+  bins: 151
   consistency_coef: 20
   search: {simulations: 4}
 replay: {ratio: 8}
