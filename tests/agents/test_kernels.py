@@ -209,7 +209,9 @@ def test_triton_kernels_compile_for_real_gpus(capability, tmp_path):
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(128, 200), (200, 128)])
-def test_wide_layers_equal_torchs(inputs, outputs):
+def test_wide_layers_equal_torchs(monkeypatch, inputs, outputs):
+    monkeypatch.setattr(wide, "_HAS_AVX512", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(wide, "_IS_AMD", True)  # so that any machine tests oneDNN's path
     torch.manual_seed(0)
     tensors = [
         torch.randn(x, requires_grad=True) for x in ((300, inputs), (outputs, inputs), (outputs,))

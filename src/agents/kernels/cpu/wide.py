@@ -1,21 +1,24 @@
 """Wide linear layers through oneDNN.
 
 Torch gives float32 products to MKL, and on an AMD CPU with AVX-512 oneDNN is about twice as fast.
-But it prepares itself for each new shape, so it pays only for large products.
+But it prepares itself for each new shape, so it pays only for large products. On Intel's it wins
+only on a few rows by huge weights, as when a language model decodes.
 """
 
 from typing import Any
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 from torch.nn import functional as F
 
 from agents.kernels import plain
 from agents.kernels.interface import Linear
 
-_IS_FASTER = (
+_HAS_AVX512 = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
+_IS_AMD = bool(get_host_cpu_features().get("sse4a"))  # which Intel's lack
 _LEAST_WEIGHTS, _LEAST_ROWS = 128 * 128, 256
 _HUGE_WEIGHTS = 256 * 384  # which pay for any number of rows
 
@@ -32,9 +35,10 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _pays(x: Tensor, weight: Tensor) -> bool:
-    is_large = weight.numel() >= (_LEAST_WEIGHTS if len(x) >= _LEAST_ROWS else _HUGE_WEIGHTS)
+    is_tall = len(x) >= _LEAST_ROWS
+    is_large = weight.numel() >= (_LEAST_WEIGHTS if is_tall else _HUGE_WEIGHTS)
     is_float = x.dtype is weight.dtype is torch.float32 and not torch.is_autocast_enabled("cpu")
-    return _IS_FASTER and is_large and is_float and x.is_cpu
+    return _HAS_AVX512 and (_IS_AMD or not is_tall) and is_large and is_float and x.is_cpu
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
