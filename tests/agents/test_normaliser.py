@@ -1,12 +1,13 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from agents.nets.normaliser import Normaliser
 
 
 @given(seed=st.integers(0, 99), cut=st.integers(0, 60), centre=st.sampled_from([0, 100, 1e5]))
+@example(seed=0, cut=5, centre=1e5)  # two close values far from 0, which are no constant
 def test_batches_merge_into_the_statistics_of_all(seed, cut, centre):
     values = torch.randn(60, 2, generator=torch.Generator().manual_seed(seed)) * 3 + centre
     kinds, normaliser = torch.arange(60) % 3, Normaliser(3, 2)

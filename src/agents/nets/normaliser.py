@@ -43,7 +43,9 @@ class Normaliser(nn.Module):
         (count, mean, squares), (added, shift, added_squares) = self.moments, measured
         step = shift / (count + added).clamp(min=1)
         gained = added_squares - shift * step
-        rounding = 1e-10 * added_squares + 1e-18 * added * mean.square()  # of a constant feature
+        # What a constant feature gains by rounding alone, which grows with the length of the sums.
+        share = (1e-15 * added).clamp(max=1e-10)
+        rounding = share * added_squares + 1e-18 * added * mean.square()
         squares = squares + gained.where(gained > rounding, 0)
         self.set_extra_state(torch.stack([count + added, mean + step, squares]))
 
